@@ -16,7 +16,7 @@ mod sliding;
 pub use fused::{BufferInfo, Candidate, Decision, Generated, Job, Memory, NARROW_LIMIT, Placement, Recipe};
 use graph::{Graph, Value};
 use hardware::Target;
-use passes::fusion::Reading;
+use passes::fusion::{Fusion, Reading};
 use tensor::Result;
 
 /// The kernels that carry out a job, in order.
@@ -32,6 +32,13 @@ pub fn reads(graph: &Graph, anchor: Value, position: usize, target: &Target) -> 
     match target {
         Target::Cpu(_) => cpu::reads(graph, anchor, position),
         Target::Cuda(_) => gpu::reads(graph, anchor, position),
+    }
+}
+
+/// Lets one kernel hold several anchors, where the target has a template for them that is estimated to be quicker.
+pub fn nest(graph: &Graph, fusion: &mut Fusion, target: &Target) {
+    if let Target::Cpu(cpu) = target {
+        cpu::nest(graph, fusion, cpu);
     }
 }
 

@@ -19,6 +19,8 @@ pub(crate) struct Product<'a> {
     pub is_paired: bool,
     /// Where [`Self::right`] lies behind the operand, if that is a view.
     right_view: Option<&'a [Expr]>,
+    /// The product that this is the transpose of.
+    original: Option<&'a Product<'a>>,
 }
 
 impl<'a> Product<'a> {
@@ -40,6 +42,7 @@ impl<'a> Product<'a> {
                 columns,
                 window,
                 right_view: None,
+                original: None,
                 is_paired: false,
             };
         }
@@ -68,7 +71,22 @@ impl<'a> Product<'a> {
             columns,
             window: None,
             right_view,
+            original: None,
             is_paired: false,
+        }
+    }
+
+    /// A matrix product with its operands exchanged, and so its rows and columns.
+    pub fn transposed(&'a self) -> Self {
+        Self {
+            left: self.right,
+            right: self.left,
+            batch: self.batch.clone(),
+            rows: vec![self.columns.clone()],
+            depth: self.depth.clone(),
+            columns: self.row_count(),
+            original: Some(self),
+            ..*self
         }
     }
 
@@ -104,12 +122,18 @@ impl<'a> Product<'a> {
 
     /// Lies outside the operand where a convolution reads padding.
     pub fn left_index(&self, batch: &[Expr], row: &[Expr], depth: &[Expr]) -> Vec<Expr> {
+        if let Some(original) = self.original {
+            return original.right_index(batch, depth, &row[0]);
+        }
         let Some(window) = self.window else { return [batch, row, depth].concat() };
         let pixel = window.iter().zip(&row[1..]).zip(depth).map(|((axis, output), tap)| axis.position(output, tap));
         [row[0].clone()].into_iter().chain(pixel).chain([&batch[0] * self.channels() + &depth[window.len()]]).collect()
     }
 
     pub fn right_index(&self, batch: &[Expr], depth: &[Expr], column: &Expr) -> Vec<Expr> {
+        if let Some(original) = self.original {
+            return original.left_index(batch, &shape::unflatten(column, &original.rows), depth);
+        }
         let index = match self.window {
             Some(_) => [depth, &[&batch[0] * &self.columns + column]].concat(),
             None => [batch, &vec![Expr::ZERO; self.rows.len() - 1], depth, std::slice::from_ref(column)].concat(),
@@ -118,6 +142,9 @@ impl<'a> Product<'a> {
     }
 
     pub fn result_index(&self, batch: &[Expr], row: &[Expr], column: &Expr) -> Vec<Expr> {
+        if let Some(original) = self.original {
+            return original.result_index(batch, &shape::unflatten(column, &original.rows), &row[0]);
+        }
         match self.window {
             Some(_) => [row, &[&batch[0] * &self.columns + column]].concat(),
             None => [batch, row, std::slice::from_ref(column)].concat(),

@@ -7,6 +7,7 @@ use graph::{Graph, Op, Reduction, Value, WindowAxis};
 use kernel::{Builder, Mutable, Val};
 use tensor::{DType, Expr, shape};
 
+#[derive(Clone)]
 pub(crate) struct Sliding<'a> {
     pub input: Value,
     /// `None` for a pool.

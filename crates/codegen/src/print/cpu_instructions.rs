@@ -82,20 +82,26 @@ pub(super) fn half_conversion(cpu: &Cpu, to: DType) -> String {
 }
 
 fn has_mask_registers(cpu: &Cpu, ty: Ty) -> bool {
-    cpu.features.contains(&"avx512vl") && fills_register(cpu, ty) && ty.dtype.size() == 4
+    cpu.features.contains(&"avx512vl") && fills_register(cpu, ty) && ty.dtype.size() >= 4
+}
+
+/// The suffix of the instructions that move lanes of this type.
+fn lane_suffix(ty: Ty) -> &'static str {
+    if ty.dtype.size() == 4 { "ps" } else { "pd" }
 }
 
 /// Loads the first `n` lanes from `p` into `r`.
 pub(super) fn masked_load(cpu: &Cpu, p: &mut Printer, ty: Ty) -> Option<String> {
-    let memory = format!(r#""m"(*(const {ty} *)p)"#);
+    let (memory, s) = (format!(r#""m"(*(const {ty} *)p)"#), lane_suffix(ty));
     if has_mask_registers(cpu, ty) {
         let mask = r#""Yk"((unsigned short)((1 << n) - 1))"#;
-        return Some(format!(r#"__asm__ volatile("vmovups %1, %0%{{%2%}}%{{z%}}" : "=v"(r) : {memory}, {mask});"#));
+        return Some(format!(r#"__asm__ volatile("vmovu{s} %1, %0%{{%2%}}%{{z%}}" : "=v"(r) : {memory}, {mask});"#));
     }
-    (is_x86(cpu) && fills_register(cpu, ty) && ty.dtype.size() == 4).then(|| {
+    (is_x86(cpu) && fills_register(cpu, ty) && ty.dtype.size() >= 4).then(|| {
         let numbers: Vec<_> = (0..ty.lanes).map(|lane| lane.to_string()).collect();
-        let mask = format!("({}){{{}}} < (int)n", p.type_name(ty.with(DType::I32)), numbers.join(", "));
-        format!(r#"__asm__ volatile("vmaskmovps %1, %2, %0" : "=x"(r) : {memory}, "x"({mask}));"#)
+        let (lane, count) = if ty.dtype.size() == 4 { (DType::I32, "(int)n") } else { (DType::I64, "n") };
+        let mask = format!("({}){{{}}} < {count}", p.type_name(ty.with(lane)), numbers.join(", "));
+        format!(r#"__asm__ volatile("vmaskmov{s} %1, %2, %0" : "=x"(r) : {memory}, "x"({mask}));"#)
     })
 }
 
@@ -104,6 +110,6 @@ pub(super) fn masked_load(cpu: &Cpu, p: &mut Printer, ty: Ty) -> Option<String> 
 pub(super) fn masked_store(cpu: &Cpu, ty: Ty) -> Option<String> {
     has_mask_registers(cpu, ty).then(|| {
         let operands = format!(r#""+m"(*({ty} *)p) : "v"(a), "Yk"((unsigned short)((1 << n) - 1))"#);
-        format!(r#"__asm__ volatile("vmovups %1, %0%{{%2%}}" : {operands});"#)
+        format!(r#"__asm__ volatile("vmovu{} %1, %0%{{%2%}}" : {operands});"#, lane_suffix(ty))
     })
 }

@@ -32,12 +32,14 @@ pub(super) struct Scope<'a> {
 impl<'a> Scope<'a> {
     pub fn new(lowering: &'a Lowering<'a>, graph: &'a Graph, bound: Bound<'a>) -> Self {
         let reads = |graph: &Graph, anchor, position| library::reads(graph, anchor, position, lowering.target);
+        let mut fusion = Fusion::new(graph, &reads);
+        library::nest(graph, &mut fusion, lowering.target);
         Self {
             lowering,
             graph,
             bound,
             actions: Vec::new(),
-            fusion: Fusion::new(graph, &reads),
+            fusion,
             placements: RefCell::default(),
             producers: HashMap::new(),
             requested: RefCell::default(),

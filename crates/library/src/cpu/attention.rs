@@ -134,15 +134,13 @@ impl Task<'_> {
         let [packed_keys, packed_values] = [(&key_panels, depth), (&value_panels, length)]
             .map(|(panels, steps)| k.scratch(self.dtype, &panels.count * panels.width() * steps));
         core.unless_cached(0, head_number, || {
-            key_panels.copy_transposed(packed_keys, depth, &|key, step, lanes| {
+            let all = |panels: &Panels| (Expr::ZERO, panels.count.clone());
+            key_panels.copy_transposed(packed_keys, &all(&key_panels), [depth; 2], &|step, key, lanes| {
                 site.load(self.keys, &self.index(&key.at_most(length - 1), step), lanes)
             });
-            value_panels.copy(
-                packed_values,
-                &(Expr::ZERO, value_panels.count.clone()),
-                length,
-                &|key, column, lanes| site.load(self.values, &self.index(key, column), lanes),
-            );
+            value_panels.copy(packed_values, &all(&value_panels), [length; 2], &|key, column, lanes| {
+                site.load(self.values, &self.index(key, column), lanes)
+            });
         });
 
         // Multiplies the block's rows in `left` by every panel of `right`.

@@ -5,9 +5,11 @@ mod generic;
 mod product;
 mod reduce;
 mod rows;
+mod separable;
 mod sequential;
 mod sort;
 mod tile;
+mod transpose;
 mod vector;
 mod window;
 
@@ -18,6 +20,7 @@ use graph::{Graph, Op, Value};
 use hardware::Cpu;
 use kernel::{Array, Builder, Lanes, Loop, Schedule, Val};
 use passes::fusion::Reading;
+pub(crate) use separable::nest;
 use tensor::{DType, Expr, Result};
 
 /// A task should outlast the cost of handing it to another thread.
@@ -29,23 +32,21 @@ const CACHE_LINE: i64 = 64;
 const CHAINS: i64 = 4;
 
 pub(crate) fn generate(job: &Job, cpu: &Cpu) -> Result<Vec<Generated>> {
-    let kernel = |template: &dyn Fn(&Core) -> Result<Summary>| {
-        Site::generate(job, |site| {
-            let header = site.k.scratch(DType::I64, plan::SCRATCH_HEADER / 8);
-            template(&Core { site, k: &site.k, graph: site.graph, cpu, header })
-        })
-    };
+    let kernel = |template: &dyn Fn(&Core) -> Result<Summary>| Core::generate(job, cpu, template);
     let Some(anchor) = job.anchored().map(|anchored| anchored.anchor) else {
         let shape = job.graph.shape(job.value);
         return Ok(vec![kernel(&|core| {
             generic::map(core, job.value, shape, &|site, at, lanes| site.element(at, lanes))
         })?]);
     };
+    if let Some(chain) = separable::Chain::ending_in(job.graph, job.fusion, job.value) {
+        return Ok(vec![kernel(&|core| separable::generate(core, &chain))?]);
+    }
     if let Some(sliding) = Sliding::of(job.graph, anchor) {
         return Ok(vec![kernel(&|core| window::generate(core, &sliding))?]);
     }
     let template = match job.graph.op(anchor) {
-        Op::MatMul | Op::Conv { .. } => product::generate,
+        Op::MatMul | Op::Conv { .. } => return product::generate(job, cpu, anchor),
         Op::Attention(_) => attention::generate,
         Op::Reduce { .. } => reduce::generate,
         Op::Softmax => rows::softmax,
@@ -78,6 +79,13 @@ struct Core<'a> {
 }
 
 impl Core<'_> {
+    fn generate(job: &Job, cpu: &Cpu, template: impl FnOnce(&Core) -> Result<Summary>) -> Result<Generated> {
+        Site::generate(job, |site| {
+            let header = site.k.scratch(DType::I64, plan::SCRATCH_HEADER / 8);
+            template(&Core { site, k: &site.k, graph: site.graph, cpu, header })
+        })
+    }
+
     /// The lanes of a register for values of `dtype`. Narrow types take as many as `f32`, which they often meet.
     fn lane_count(&self, dtype: DType) -> usize {
         self.cpu.vector_bytes / dtype.size().max(4)
@@ -96,6 +104,13 @@ impl Core<'_> {
             fill();
             self.k.store(self.header, 1 + slot, tag);
         });
+    }
+
+    /// Whether this thread's previous task was the one before `task`. It takes the first slot.
+    fn follows_on(&self, task: &Expr) -> Val {
+        let previous = self.k.load(self.header, 1, 1);
+        self.k.store(self.header, 1, Val::index(task + 2));
+        previous.equals(Val::index(task + 1))
     }
 
     /// Runs `body` for every index of `shape`, spread over tasks.

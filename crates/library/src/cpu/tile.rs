@@ -1,8 +1,9 @@
 //! The register tile at the heart of every product, for any vector width and register count.
 
-use super::ceil_div;
+use super::{CHAINS, ceil_div};
 use hardware::Cpu;
 use kernel::{Builder, Mutable, Ty, Val};
+use std::fmt;
 use tensor::Expr;
 
 /// Depth steps in one round of the inner loop.
@@ -11,6 +12,8 @@ pub(super) const UNROLL: i64 = 4;
 pub(super) const MAX_UNROLLED_DEPTH: i64 = 27;
 /// More rows than this run out of address registers.
 const MAX_ROWS: i64 = 8;
+/// A last panel may repeat one in so many of all vectors.
+const MOST_WASTED: i64 = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct TileShape {
@@ -19,13 +22,18 @@ pub(super) struct TileShape {
 }
 
 impl TileShape {
-    /// The shape that covers `rows` by `vectors` in the fewest cycles.
+    /// The shape that covers `rows` by `vectors` in the fewest cycles, in panels of one width.
     pub fn choose(cpu: &Cpu, rows: &Expr, vectors: i64) -> Self {
-        Self::ranked(cpu, rows, vectors)[0].1
+        let cost = |tile: Self, rows| tile.column_cost(cpu, rows).saturating_mul(ceil_div(vectors, tile.vectors));
+        Self::ranked_by(cpu, rows, cost)[0].1
     }
 
-    /// Every shape with the cost of one depth step, the cheapest first.
-    pub fn ranked(cpu: &Cpu, rows: &Expr, vectors: i64) -> [(i64, Self); 5] {
+    /// Every shape with the cost of one depth step, the cheapest first. See [`Self::cost`].
+    pub fn ranked(cpu: &Cpu, rows: &Expr, vectors: &Expr) -> [(i64, Self); 5] {
+        Self::ranked_by(cpu, rows, |tile, rows| tile.cost(cpu, rows, vectors))
+    }
+
+    pub fn ranked_by(cpu: &Cpu, rows: &Expr, cost: impl Fn(Self, i64) -> i64) -> [(i64, Self); 5] {
         let registers = cpu.vector_registers as i64;
         let (usual, most) = (rows.usual().max(1), rows.range().1.max(1));
         let shape = |width: i64| {
@@ -37,10 +45,25 @@ impl TileShape {
         };
         // A dynamic row count must stay fast when it is not the usual one.
         let planned = if most == usual { usual } else { usual.max(32) };
-        let cost = |tile: &Self| tile.column_cost(cpu, planned).saturating_mul(ceil_div(vectors, tile.vectors));
-        let mut ranked = [1, 2, 3, 4, 6].map(shape).map(|tile| (cost(&tile), tile));
+        let mut ranked = [1, 2, 3, 4, 6].map(shape).map(|tile| (cost(tile, planned), tile));
         ranked.sort_by_key(|&(cost, _)| cost);
         ranked
+    }
+
+    /// The width of the last panel of `vectors`, if it is worth code of its own.
+    pub fn narrow_end(&self, vectors: &Expr) -> Option<i64> {
+        let vectors = vectors.as_const().filter(|&vectors| vectors > self.vectors)?;
+        let rest = vectors % self.vectors;
+        (rest > 0 && (self.vectors - rest) * MOST_WASTED > vectors).then_some(rest)
+    }
+
+    /// One depth step of all the tiles that cover `rows` by `vectors`, with a narrow end if there is one.
+    pub fn cost(&self, cpu: &Cpu, rows: i64, vectors: &Expr) -> i64 {
+        let (panels, own) = (ceil_div(vectors.usual().clamp(1, 1 << 28), self.vectors), self.column_cost(cpu, rows));
+        let Some(vectors) = self.narrow_end(vectors) else { return own.saturating_mul(panels) };
+        // It takes longer to compile, so it must gain something.
+        let cost = own.saturating_mul(panels - 1).saturating_add(Self { vectors, ..*self }.column_cost(cpu, rows));
+        cost.saturating_add(cost / MOST_WASTED)
     }
 
     /// One depth step of all the tiles that cover `rows`, in hundredths of a cycle.
@@ -54,8 +77,16 @@ impl TileShape {
     /// One depth step, in hundredths of a cycle: two FMAs or two loads a cycle, and an FMA takes four.
     pub fn step_cost(&self, cpu: &Cpu) -> i64 {
         let bound = (self.rows * self.vectors).max(self.rows + self.vectors).max(8) * 50;
+        // With few sums, any delay leaves the FMA units idle.
+        let delays = (12 - self.rows * self.vectors).clamp(0, 4) * 15;
         // The right operand streams from the second-level cache, which is never quite free.
-        bound + 2 * self.rows + self.vectors * cpu.vector_bytes as i64 / 2
+        bound + delays + 2 * self.rows + self.vectors * cpu.vector_bytes as i64 / 2
+    }
+}
+
+impl fmt::Display for TileShape {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "r{}_v{}", self.rows, self.vectors)
     }
 }
 
@@ -143,6 +174,25 @@ impl<'a> Tile<'a> {
             (0..UNROLL).for_each(|offset| step(&round * UNROLL + offset));
         });
         k.range(rounds * UNROLL, depth, step);
+    }
+
+    /// Gives `store` each sum with its row and vector, perhaps twice. A long `store` is written out only a few times,
+    /// in a loop over the tile in memory.
+    pub fn finish(&self, is_long: bool, rows: &[Expr], store: &dyn Fn(&Expr, usize, Val)) {
+        if !is_long {
+            return self.for_each(|row, vector, sum| store(&rows[row], vector, Val::clone(sum)));
+        }
+        let (k, vectors, Ty { dtype, lanes }) = (self.k, self.sums[0].len(), self.sums[0][0].ty());
+        let count = (&rows[rows.len() - 1] - &rows[0] + 1).at_most(rows.len());
+        let sums = k.private(dtype, rows.len() * vectors * lanes);
+        self.for_each(|row, vector, sum| k.store(sums, (row * vectors + vector) * lanes, Val::clone(sum)));
+        let together = (CHAINS as usize / vectors).clamp(1, rows.len());
+        k.repeat(count.ceil_div(together), |group| {
+            let offsets: Vec<_> = (0..together).map(|at| (&group * together + at).at_most(&count - 1)).collect();
+            k.interleave(offsets.iter().flat_map(|at| (0..vectors).map(move |vector| (at, vector))), |(at, vector)| {
+                store(&(&rows[0] + at), vector, k.load(sums, (at * vectors + vector) * lanes, lanes));
+            });
+        });
     }
 
     pub fn for_each(&self, mut visit: impl FnMut(usize, usize, &Mutable)) {

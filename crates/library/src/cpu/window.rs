@@ -12,7 +12,7 @@ const MAX_UNROLLED_TAPS: i64 = 7;
 /// More tiles than this at one edge share code that tests each position.
 const MAX_EDGE_TILES: i64 = 2;
 
-struct Lines<'a> {
+pub(super) struct Lines<'a> {
     core: &'a Core<'a>,
     sliding: &'a Sliding<'a>,
     tile: i64,
@@ -21,7 +21,7 @@ struct Lines<'a> {
 pub(super) fn generate(core: &Core, sliding: &Sliding) -> Result<Summary> {
     let Sliding { result, dtype, .. } = *sliding;
     let (line, channels, last, taps) = (sliding.line(), sliding.channels(), sliding.outer().len(), sliding.taps());
-    let tiles = Lines { core, sliding, tile: tile_width(core, line) };
+    let tiles = Lines::new(core, sliding);
     let vectors = channels.ceil_div(core.lanes_within(dtype, channels));
     // With few lines, the channels are cut into blocks as well.
     let lines = shape::element_count(&result[..=last]).usual().max(1);
@@ -31,7 +31,7 @@ pub(super) fn generate(core: &Core, sliding: &Sliding) -> Result<Summary> {
     let cycles = (&line.outputs * &block_vectors * (taps + 4)).usual() / 2;
     core.parallel(&[&result[..=last], &[blocks.into()]].concat(), cycles, &|index| {
         let index: Vec<_> = index.iter().map(|at| core.k.keep_index(at.clone())).collect();
-        tiles.line(&index[..=last], &index[last + 1], &block_vectors);
+        tiles.line(&index[..=last], &(&index[last + 1] * &block_vectors), &block_vectors);
     })?;
     Ok(sliding.summary())
 }
@@ -42,15 +42,19 @@ fn tile_width(core: &Core, line: &WindowAxis) -> i64 {
     line.outputs.as_const().map_or(4, |outputs| ceil_div(outputs.max(1), ceil_div(outputs.max(1), most)))
 }
 
-impl Lines<'_> {
-    /// One line of outputs. `index` holds the image and the outer spatial positions.
-    fn line(&self, index: &[Expr], block: &Expr, block_vectors: &Expr) {
+impl<'a> Lines<'a> {
+    pub fn new(core: &'a Core<'a>, sliding: &'a Sliding<'a>) -> Self {
+        Self { core, sliding, tile: tile_width(core, sliding.line()) }
+    }
+
+    /// One line of outputs, for a run of vectors of channels. `index` holds the image and the outer spatial positions.
+    pub fn line(&self, index: &[Expr], first_vector: &Expr, vectors: &Expr) {
         let (k, line) = (self.core.k, self.sliding.line());
         let size = &self.core.graph.shape(self.sliding.input)[index.len()];
         let lanes = Lanes::new(k, self.core.lanes_within(self.sliding.dtype, self.sliding.channels()));
         let tile = |first: Expr, inside: bool| {
-            k.repeat(block_vectors, |vector| {
-                let (lanes, channel) = lanes.overlapping(&(block * block_vectors + vector), self.sliding.channels());
+            k.repeat(vectors, |vector| {
+                let (lanes, channel) = lanes.overlapping(&(first_vector + vector), self.sliding.channels());
                 self.tile(index, &first, inside, &lanes, &channel);
             });
         };

@@ -65,7 +65,7 @@ impl<'a> Evaluator<'a> {
         let (site, dtype) = (self.site, self.site.graph.dtype(value));
         let loaded = if let Some(scalar) = site.graph.as_scalar(value) {
             Val::constant(Ty::new(dtype.computed_as(), 1), scalar)
-        } else if site.job.fusion.role(value) != Role::Inlined
+        } else if (site.job.fusion.role(value) != Role::Inlined || site.job.fusion.is_nested(value))
             && let Some((array, address)) = site.locate(value, index)
         {
             site.note_access(&address, self.lanes);

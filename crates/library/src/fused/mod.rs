@@ -2,6 +2,7 @@
 
 mod evaluate;
 mod job;
+mod nested;
 mod summary;
 mod width;
 
@@ -28,6 +29,7 @@ pub(crate) struct Site<'a> {
     visited: RefCell<BTreeSet<Value>>,
     packed_bytes: RefCell<Expr>,
     scattered_accesses: Cell<usize>,
+    nested: nested::Nested,
     /// Loads cannot fail, so an error in one waits here until the kernel is done.
     failure: RefCell<Option<tensor::Error>>,
 }
@@ -42,6 +44,7 @@ impl<'a> Site<'a> {
             visited: RefCell::new(job.anchored().into_iter().flat_map(Anchored::members).collect()),
             packed_bytes: RefCell::new(Expr::ZERO),
             scattered_accesses: Cell::new(0),
+            nested: nested::Nested::default(),
             failure: RefCell::default(),
         };
         site.output();
@@ -114,6 +117,11 @@ impl<'a> Site<'a> {
         self.job.fusion.is_constant(value)
     }
 
+    /// Whether the value lies in memory behind nothing but views.
+    pub fn is_stored(&self, value: Value) -> bool {
+        self.job.fusion.role(self.graph.behind_views(value)) != Role::Inlined
+    }
+
     /// A dense array of `dtype` that `recipe` makes at build time.
     pub fn packed(&self, source: Value, dtype: DType, recipe: Recipe) -> Result<Array> {
         Ok(self.packed_at(&self.job.memory.constant(source, recipe)?, dtype))
@@ -133,6 +141,9 @@ impl<'a> Site<'a> {
     pub fn locate(&self, value: Value, index: &[Expr]) -> Option<(Array, Expr)> {
         let graph = self.graph;
         self.visited.borrow_mut().insert(value);
+        if let Some(home) = self.nested.locate(value, index) {
+            return Some(home);
+        }
         if self.job.fusion.role(value) != Role::Inlined {
             let placement = self.job.memory.placement(value).unwrap_or_else(|error| {
                 self.failure.replace(Some(error));
@@ -189,7 +200,7 @@ impl<'a> Site<'a> {
             Op::Unary(_) | Op::Binary(graph::Binary::Pow | graph::Binary::Rem) => 16,
             _ => 1,
         };
-        self.job.anchored().is_some_and(|anchored| anchored.epilogue.iter().map(cost).sum::<u32>() > 8)
+        self.anchored().is_some_and(|anchored| anchored.epilogue.iter().map(cost).sum::<u32>() > 8)
     }
 
     /// The bytes that the epilogue writes for each result, and reads from operands as large as the result.
@@ -211,7 +222,7 @@ impl<'a> Site<'a> {
     pub fn store_where(&self, wanted: Val, index: &[Expr], lanes: &Lanes, result: Val) {
         let (graph, evaluator) = (self.graph, Evaluator::new(self, lanes));
         let mut last = (index.to_vec(), self.k.keep(result));
-        if let Some(anchored) = self.job.anchored() {
+        if let Some(anchored) = self.anchored() {
             let mut members = HashMap::from([(anchored.anchor, last.clone())]);
             for &member in &anchored.epilogue {
                 let operands = graph.operands(member);
@@ -230,10 +241,11 @@ impl<'a> Site<'a> {
                 members.insert(member, last.clone());
             }
         }
-        let address = self.job.destination.address(&last.0);
+        let (array, address) = (self.nested.locate(self.made(), &last.0))
+            .unwrap_or_else(|| (self.output(), self.job.destination.address(&last.0)));
         self.note_access(&address, lanes);
-        let stored = convert::encode(&self.k, graph.dtype(self.job.value), &last.1);
-        self.k.when(wanted, || lanes.store(&self.k, self.output(), &address, stored));
+        let stored = convert::encode(&self.k, graph.dtype(self.made()), &last.1);
+        self.k.when(wanted, || lanes.store(&self.k, array, &address, stored));
     }
 
     /// What a job without an anchor stores at `index`.

@@ -234,6 +234,15 @@ impl Fusion {
         self.anchored.get(&value)
     }
 
+    /// Takes the memory from a value with an anchor. The one kernel that reads it must then make it too.
+    pub fn nest(&mut self, value: Value) {
+        self.roles[value.index()] = Role::Inlined;
+    }
+
+    pub fn is_nested(&self, value: Value) -> bool {
+        self.role(value) == Role::Inlined && self.anchored.contains_key(&value)
+    }
+
     /// The scatter that alone reads a stored value, and so may update it in place.
     pub fn overwriter(&self, data: Value) -> Option<Value> {
         self.overwriters.get(&data).copied()

@@ -43,6 +43,8 @@ families! {
     WIDE_CONV products::wide_conv,
     QUANTISED products::quantised,
     DEPTHWISE products::depthwise,
+    SEPARABLE products::separable,
+    THIN products::thin,
     POOL products::pool,
     ATTENTION products::attention,
     SOFTMAX rows::softmax,

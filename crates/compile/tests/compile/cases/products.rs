@@ -1,7 +1,7 @@
 //! Matrix products, convolutions, pools and attention.
 
 use super::draft::{Draft, Fill};
-use graph::{Attention, Binary, Mask, Reduction, Value, WindowAxis};
+use graph::{Attention, Binary, Mask, Reduction, Unary, Value, WindowAxis};
 use tensor::{DType, Expr, Result, Shape};
 
 fn matrices(batch: &[Expr], rows: &Expr, columns: &Expr) -> Shape {
@@ -158,6 +158,65 @@ pub fn depthwise(d: &mut Draft) -> Result<()> {
     let [_, pixels, groups] = d.budget([100, 1600, 150]);
     let (image, groups, multiplier) = (Image::new(d, pixels, 3), d.count(groups), d.pick(&[1, 1, 1, 2, 3]));
     image.convolve(d, groups, 1, multiplier)
+}
+
+/// A depthwise convolution or a pool, with a pointwise convolution before it, after it, or both.
+pub fn separable(d: &mut Draft) -> Result<()> {
+    let (float, sides, mut image) = (d.float, d.rng.u8(1..4), Image::new(d, 2500, 3));
+    while image.window.len() != 2 || image.window[0].outputs.usual() < 16 && !d.one_in(4) {
+        image = Image::new(d, 2500, 3);
+    }
+    let pointwise = |d: &mut Draft, x: Value, filters: i64| {
+        let shape = d.g.shape(x).to_vec();
+        let along =
+            |size: &Expr| WindowAxis { size: 1, stride: 1, dilation: 1, before: Expr::ZERO, outputs: size.clone() };
+        let weights = d.weights(float, &[Expr::ONE, Expr::ONE, shape[3].clone(), filters.into()], shape[3].usual());
+        d.g.conv(x, weights, shape[1..3].iter().map(along).collect(), 1)
+    };
+    let activate = |d: &mut Draft, x: Value| {
+        let channels = d.g.shape(x)[3].clone();
+        let bias = d.weights(float, &[channels], 4);
+        let x = d.g.binary(Binary::Add, x, bias)?;
+        if d.one_in(3) { d.g.unary(Unary::Tanh, x) } else { d.g.binary_with(Binary::Max, x, 0) }
+    };
+    let (inputs, channels, filters) = (d.count(40), d.count(140) + 15, d.count(70));
+    let mut x = image.input(d, float, if sides & 1 == 0 { channels } else { inputs })?;
+    if sides & 1 != 0 {
+        x = pointwise(d, x, channels)?;
+        x = activate(d, x)?;
+    }
+    let taps: Vec<_> = image.window.iter().map(|axis| axis.size).collect();
+    x = if d.one_in(5) {
+        d.g.pool(Reduction::Sum, x, image.window)?
+    } else {
+        let weights = d.weights(float, &[taps[0], taps[1], 1, channels].map(Expr::from), taps[0] * taps[1]);
+        d.g.conv(x, weights, image.window, channels as usize)?
+    };
+    if sides & 2 != 0 {
+        x = activate(d, x)?;
+        x = pointwise(d, x, filters)?;
+    }
+    d.output_with_epilogue(x)
+}
+
+/// Matrix products with few rows or few columns and often a long depth, with either operand transposed.
+pub fn thin(d: &mut Draft) -> Result<()> {
+    let (dtype, (few, many, depth)) = (d.number_type(), d.pick(&[(1, 3000, 300), (9, 600, 900), (12, 30, 20_000)]));
+    let [few, many, depth] = d.budget([few, many, depth]);
+    let (mut sizes, k) = ([d.size(few), d.size(many)], d.size_between(depth / 4, depth));
+    d.rng.shuffle(&mut sizes);
+    let [left, right] = [[&sizes[0], &k], [&k, &sizes[1]]].map(|[rows, columns]| {
+        if d.one_in(4) && rows.as_const().and(columns.as_const()).is_some() {
+            Ok(d.weights(dtype, &matrices(&[], rows, columns), k.usual()))
+        } else if d.rng.bool() {
+            d.operand(dtype, &matrices(&[], rows, columns))
+        } else {
+            let transposed = d.input(dtype, &matrices(&[], columns, rows), Fill::Within(1.0));
+            d.g.move_axis(transposed, 0, 1)
+        }
+    });
+    let y = d.g.matmul(left?, right?)?;
+    d.output_with_epilogue(y)
 }
 
 pub fn pool(d: &mut Draft) -> Result<()> {

@@ -97,6 +97,8 @@ suites! {
     wide_conv WIDE_CONV 12,
     quantised QUANTISED 4,
     depthwise DEPTHWISE 10,
+    separable SEPARABLE 8,
+    thin THIN 16,
     pool POOL 8,
     attention ATTENTION 8,
     softmax SOFTMAX 6,
@@ -111,6 +113,34 @@ suites! {
     map MAP 60,
     cast CAST 40,
     network NETWORK 6,
+}
+
+/// Estimates choose the methods, so the seeded cases could stop reaching one unnoticed.
+#[test]
+fn the_seeded_cases_reach_every_method() {
+    let cpu = native_cpus().next().unwrap();
+    let families = [(Family::SEPARABLE, 0..8), (Family::THIN, 0..16)];
+    let mut names = Vec::new();
+    for (batch, rank) in families.into_iter().flat_map(|(family, cases)| batches(family, cases)) {
+        let engine = build(&batch.graph, cpu, rank);
+        names.extend(
+            engine.plan().launches().filter_map(|launch| Some(launch.about.title.rsplit_once(' ')?.1.to_owned())),
+        );
+    }
+    for (start, part) in [
+        ("before", "_after"),
+        ("before", "_l"),
+        ("after", ""),
+        ("dots", ""),
+        ("transposed", ""),
+        ("r", "_inplace"),
+        ("", "_k"),
+    ] {
+        assert!(
+            names.iter().any(|name| name.starts_with(start) && name.contains(part)),
+            "no {start}…{part} in {names:?}"
+        );
+    }
 }
 
 #[test]

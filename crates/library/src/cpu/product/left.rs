@@ -1,8 +1,11 @@
 //! The left operand: where each row starts, and where each depth step lies from there.
 
+use super::Layout;
 use super::pairs::load_left;
+use super::split::Span;
 use crate::cpu::tile::{MAX_UNROLLED_DEPTH, UNROLL};
-use crate::cpu::{Core, with_last};
+use crate::cpu::transpose::transpose;
+use crate::cpu::{CACHE_LINE, Core, with_last};
 use crate::maths::convert;
 use crate::product::Product;
 use graph::WindowAxis;
@@ -11,11 +14,38 @@ use tensor::{DType, Expr, Var, shape};
 
 /// The rows of one task.
 pub(super) struct Block {
-    /// Equal for tasks with the same rows.
+    /// Equal for tasks with the same rows and steps.
     pub key: Expr,
     pub first: Expr,
     pub end: Expr,
     pub most_rows: Expr,
+    pub span: Span,
+}
+
+impl Block {
+    /// Loads vectors of rows, and stores whole vectors of steps at `address(row, step)`.
+    fn copy_transposed(
+        &self,
+        core: &Core,
+        target: Array,
+        address: &dyn Fn(&Expr, &Expr) -> Expr,
+        load: &dyn Fn(&Expr, &Expr, &Lanes) -> Val,
+    ) {
+        let (k, length, count) = (core.k, &self.span.length, core.lane_count(target.dtype));
+        let rows = k.index_of(Val::index(&self.end - &self.first), 0, &self.most_rows);
+        k.repeat(length.ceil_div(count), |block| {
+            k.repeat(rows.ceil_div(count), |vector| {
+                let (lanes, row) = Lanes::new(k, count).exact(&vector, &rows);
+                let (row, step) = (&self.first + row, &block * count);
+                let square = transpose(k, count, |at| load(&row, &(&step + at).at_most(length - 1), &lanes));
+                for (lane, steps) in square.into_iter().enumerate() {
+                    k.when(Val::index_below(lane, lanes.active_count()), || {
+                        k.store(target, address(&row.with(&lanes.var, lane), &step), steps);
+                    });
+                }
+            });
+        });
+    }
 }
 
 /// An element lies at `start(row) + offset(segment, step)`.
@@ -35,7 +65,7 @@ pub(super) struct Left {
 type Address<'a> = &'a dyn Fn(&Expr, &[Expr]) -> Option<(Array, Expr)>;
 
 impl Left {
-    pub fn new(core: &Core, product: &Product, batch: &[Expr], block: &Block) -> Self {
+    pub fn new(core: &Core, product: &Product, layout: &Layout, batch: &[Expr], block: &Block) -> Self {
         let index =
             |row: &Expr, depth: &[Expr]| product.left_index(batch, &shape::unflatten(row, &product.rows), depth);
         let padded = product.reads_padding(core.graph);
@@ -54,19 +84,28 @@ impl Left {
                 Self::analyse(core.k, product, &|row, depth| Some((halo.array, halo.address(row, depth))))
             }
             _ => {
-                let (k, length) = (core.k, product.depth_count());
-                let staged = k.scratch(product.dtype.computed_as(), &block.most_rows * &length);
-                let address = |row: &Expr, step: &Expr| (row - &block.first) * &length + step;
+                let (k, Span { first, length, most }) = (core.k, &block.span);
+                // Rows that are an odd number of cache lines long fall into different cache sets.
+                let line = CACHE_LINE / product.dtype.computed_as().size() as i64;
+                let stride =
+                    if most.never_exceeds(line) { line.into() } else { (most - line).round_up(2 * line) + line };
+                let staged = k.scratch(product.dtype.computed_as(), &block.most_rows * &stride);
+                let address = |row: &Expr, step: &Expr| (row - &block.first) * &stride + step;
                 let taps = vec![Expr::ZERO; product.depth.len() - 1];
+                let load = |row: &Expr, step: &Expr, lanes: &Lanes| {
+                    load_left(core, product, &index(row, &with_last(&taps, &(first + step))), lanes)
+                };
                 core.unless_cached(0, &block.key, || {
+                    if layout.is_left_transposed() && product.row_count().usual() >= UNROLL {
+                        return block.copy_transposed(core, staged, &address, &load);
+                    }
                     k.range(&block.first, &block.end, |row| {
-                        core.for_vectors(product.dtype, &length, |lanes, step| {
-                            let value = load_left(core, product, &index(&row, &with_last(&taps, step)), lanes);
-                            lanes.store(k, staged, &address(&row, step), value);
+                        core.for_vectors(product.dtype, length, |lanes, step| {
+                            lanes.store(k, staged, &address(&row, step), load(&row, step, lanes));
                         });
                     });
                 });
-                Self::analyse(k, product, &|row, depth| Some((staged, address(row, &depth[taps.len()]))))
+                Self::analyse(k, product, &|row, depth| Some((staged, address(row, &(&depth[taps.len()] - first)))))
             }
         };
         left.expect("the staged layouts are regular")
@@ -97,10 +136,8 @@ impl Left {
         if self.start.linear_in(&self.row).is_some() { start } else { k.keep_index(start) }
     }
 
-    /// The element `step` steps past depth position `first`, both within one segment.
-    pub fn load(&self, k: &Builder, row_start: &Expr, first: &Expr, step: &Expr) -> Val {
-        let offset = self.offset.with(&self.segment, first.floor_div(&self.steps));
-        let stored = k.load(self.array, row_start + offset.with(&self.step, first.modulo(&self.steps) + step), 1);
+    pub fn load(&self, k: &Builder, row_start: &Expr, segment: &Expr, step: &Expr) -> Val {
+        let stored = k.load(self.array, row_start + self.offset.with(&self.segment, segment).with(&self.step, step), 1);
         if self.array.dtype == self.dtype.computed_as() { stored } else { convert::decode(k, self.dtype, &stored) }
     }
 }

@@ -1,14 +1,18 @@
 //! The right operand, laid out as `[panel, depth, width]`.
 
 use super::pairs;
-use crate::cpu::tile::UNROLL;
+use crate::cpu::tile::{TileShape, UNROLL};
+use crate::cpu::transpose::transpose;
 use crate::cpu::{CACHE_LINE, Core, ceil_div};
 use crate::product::Product;
-use kernel::{Array, Builder, Lanes, Val};
-use tensor::{DType, Expr, Result, shape};
+use kernel::{Array, Lanes, Val};
+use tensor::{DType, Expr, Result};
 
 /// Maps an outer index, an inner index and a column to an index of a constant.
 type Source<'a> = &'a dyn Fn(&[Expr], &[Expr], &Expr) -> Vec<Expr>;
+
+/// Takes a step of the depth and a column.
+type Load<'a> = &'a dyn Fn(&Expr, &Expr, &Lanes) -> Val;
 
 /// Columns cut into panels. Where they do not fill the last one, its vectors move back and repeat some columns.
 pub(in crate::cpu) struct Panels<'a> {
@@ -30,6 +34,12 @@ impl<'a> Panels<'a> {
 
     pub fn width(&self) -> i64 {
         self.vectors * self.lanes.count as i64
+    }
+
+    /// Calls `body` with the number of a panel's vectors that a tile computes, once for each that it may be.
+    pub fn with_vectors(&self, tile: TileShape, panel: &Expr, body: &dyn Fn(i64)) {
+        let Some(rest) = tile.narrow_end(&self.columns.ceil_div(self.lanes.count)) else { return body(self.vectors) };
+        self.core.k.branch(Val::index_below(panel, &self.count - 1), || body(self.vectors), || body(rest));
     }
 
     /// The columns that one vector of a panel holds.
@@ -89,63 +99,37 @@ impl<'a> Panels<'a> {
         }
     }
 
-    /// Copies a task's panels to scratch memory.
-    pub fn stage(&self, product: &Product, batch: &[Expr], range: &(Expr, Expr), most: i64, key: &Expr) -> Array {
-        let staged = self.core.k.scratch(product.dtype.computed_as(), product.depth_count() * self.width() * most);
-        self.core.unless_cached(1, key, || {
-            self.copy(staged, range, &product.depth_count(), &|step, column, lanes| {
-                let index = product.right_index(batch, &shape::unflatten(step, &product.depth), column);
-                self.core.site.load(product.right, &index, lanes)
-            });
-        });
-        staged
-    }
-
-    /// Fills `target` with a range of panels, from `load(step, column, lanes)`.
-    pub fn copy(&self, target: Array, range: &(Expr, Expr), depth: &Expr, load: &dyn Fn(&Expr, &Expr, &Lanes) -> Val) {
+    /// Fills `target` with `length` steps of a range of panels, each of which has room for `most`.
+    pub fn copy(&self, target: Array, range: &(Expr, Expr), [length, most]: [&Expr; 2], load: Load) {
         let k = self.core.k;
-        k.range(&range.0, &range.1, |panel| {
-            k.repeat(self.vectors, |vector| {
-                let (lanes, column) = self.columns(&panel, &vector);
-                k.repeat(depth, |step| {
-                    let address = ((&panel - &range.0) * depth + &step) * self.width() + &vector * lanes.count;
+        k.repeat(length, |step| {
+            k.range(&range.0, &range.1, |panel| {
+                for vector in 0..self.vectors {
+                    let (lanes, column) = self.columns(&panel, vector);
+                    let address = ((&panel - &range.0) * most + &step) * self.width() + vector * lanes.count as i64;
                     k.store(target, address, load(&step, &column, &lanes).splat(lanes.count));
-                });
-            });
-        });
-    }
-
-    /// Fills `target` with all panels from `load(column, step, lanes)`, whose vectors run along the depth.
-    /// The columns must fill whole panels.
-    pub fn copy_transposed(&self, target: Array, depth: &Expr, load: &dyn Fn(&Expr, &Expr, &Lanes) -> Val) {
-        let (k, count) = (self.core.k, self.lanes.count);
-        k.repeat(&self.count * self.vectors, |vector| {
-            let start = vector.floor_div(self.vectors) * depth * self.width() + vector.modulo(self.vectors) * count;
-            k.repeat(depth.ceil_div(count), |block| {
-                let (lanes, step) = self.lanes.overlapping(&block, depth);
-                let square =
-                    (0..count).map(|column| k.keep(load(&(&vector * count + column), &step, &lanes).splat(count)));
-                for (lane, row) in transpose(k, square.collect()).into_iter().enumerate() {
-                    k.when(Val::index_below(lane, lanes.active_count()), || {
-                        k.store(target, &start + step.with(&lanes.var, lane) * self.width(), row);
-                    });
                 }
             });
         });
     }
-}
 
-/// Transposes a square of registers by swapping ever smaller blocks across the diagonal.
-fn transpose(k: &Builder, mut rows: Vec<Val>) -> Vec<Val> {
-    let count = rows.len();
-    for size in (0..count.ilog2()).map(|bit| 1 << bit) {
-        for upper in (0..count).filter(|row| row & size == 0) {
-            let (a, b) = (rows[upper].clone(), rows[upper + size].clone());
-            let pick = |half: usize| {
-                (0..count).map(move |lane| (lane & !size) + half + if lane & size == 0 { 0 } else { count })
-            };
-            (rows[upper], rows[upper + size]) = (k.keep(a.shuffle(&b, pick(0))), k.keep(a.shuffle(&b, pick(size))));
-        }
+    /// Like [`Self::copy`], but the vectors that it loads run along the depth.
+    pub fn copy_transposed(&self, target: Array, range: &(Expr, Expr), [length, most]: [&Expr; 2], load: Load) {
+        let (k, count) = (self.core.k, self.lanes.count);
+        k.range(&range.0, &range.1, |panel| {
+            k.repeat(self.vectors, |vector| {
+                let start = (&panel - &range.0) * most * self.width() + &vector * count;
+                let (across, column) = self.columns(&panel, &vector);
+                k.repeat(length.ceil_div(count), |block| {
+                    let (lanes, step) = self.lanes.overlapping(&block, length);
+                    let square = transpose(k, count, |lane| load(&step, &across.in_lane(&column, lane), &lanes));
+                    for (lane, row) in square.into_iter().enumerate() {
+                        k.when(Val::index_below(lane, lanes.active_count()), || {
+                            k.store(target, &start + step.with(&lanes.var, lane) * self.width(), row);
+                        });
+                    }
+                });
+            });
+        });
     }
-    rows
 }

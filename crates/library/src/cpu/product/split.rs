@@ -1,0 +1,75 @@
+//! Cuts a matrix product's depth into parts, where its results are too few to make enough tasks.
+//!
+//! Each part's sums go to memory. A second kernel adds them in order and applies the epilogue.
+
+use crate::cpu::{CACHE_LINE, Core, generic};
+use crate::fused::{Job, Placement};
+use graph::{Type, Value};
+use kernel::{Builder, Lanes, Ty, Val};
+use tensor::{DType, Expr, Result};
+
+pub(super) struct Split {
+    pub parts: i64,
+    anchor: Value,
+    dtype: DType,
+    /// The sums of each part, if there are several.
+    sums: Option<Placement>,
+}
+
+/// The steps of the depth that one task covers.
+#[derive(Clone)]
+pub(super) struct Span {
+    pub first: Expr,
+    pub length: Expr,
+    /// The greatest length, which mentions only symbols.
+    pub most: Expr,
+}
+
+impl Span {
+    pub fn whole(length: &Expr) -> Self {
+        Self { first: Expr::ZERO, length: length.clone(), most: length.clone() }
+    }
+
+    /// Piece `number` of this span cut into pieces of `most` steps. Those past the end are empty.
+    pub fn piece(&self, k: &Builder, number: &Expr, most: &Expr) -> Self {
+        let length = if self.length.exact_div(most).is_some() && (number * most + most).never_exceeds(&self.length) {
+            most.clone()
+        } else {
+            k.index_of(Val::index((&self.length - number * most).at_most(most).at_least(0)), 0, most)
+        };
+        Self { first: &self.first + number * most, length, most: most.clone() }
+    }
+}
+
+impl Split {
+    pub fn new(job: &Job, anchor: Value, parts: i64) -> Self {
+        let dtype = job.graph.dtype(anchor).computed_as();
+        let ty = Type::new(dtype, [&[parts.into()], job.graph.shape(anchor)].concat());
+        Self { parts, anchor, dtype, sums: (parts > 1).then(|| job.memory.temporary(&ty)) }
+    }
+
+    pub fn span(&self, k: &Builder, depth: &Expr, part: &Expr) -> Span {
+        let (whole, line) = (Span::whole(depth), CACHE_LINE / 4);
+        if self.parts == 1 { whole } else { whole.piece(k, part, &depth.ceil_div(self.parts).round_up(line)) }
+    }
+
+    /// Takes a part's sum for the anchor's result at `index`.
+    pub fn store(&self, core: &Core, part: &Expr, index: &[Expr], lanes: &Lanes, sum: Val) {
+        let Some(sums) = &self.sums else { return core.site.store(index, lanes, sum) };
+        let address = sums.address(&[std::slice::from_ref(part), index].concat());
+        lanes.store(core.k, core.site.argument(sums.buffer, self.dtype, true), &address, sum);
+    }
+
+    pub fn add_parts(&self, core: &Core) -> Result<()> {
+        let Some(sums) = &self.sums else { return Ok(()) };
+        generic::run(core, self.dtype, core.graph.shape(self.anchor), 4 + 2 * self.parts, &|site, index, lanes| {
+            let array = site.argument(sums.buffer, self.dtype, false);
+            let total = site.k.mutable(Val::constant(Ty::new(self.dtype, lanes.count), 0));
+            site.k.repeat(self.parts, |part| {
+                let sum = site.read(self.dtype, array, &sums.address(&[&[part], index].concat()), lanes);
+                site.k.set(&total, &*total + sum);
+            });
+            Val::clone(&total)
+        })
+    }
+}
