@@ -10,7 +10,7 @@ mod progress;
 mod text;
 
 use clap::{Parser, Subcommand};
-use commands::{bench, build, check, devices, inspect, profile, refit, run, verify};
+use commands::{bench, build, check, devices, inspect, kernels, profile, refit, run, verify};
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -40,6 +40,8 @@ enum Command {
     Inspect(inspect::Args),
     /// Time each kernel against this machine's limits
     Profile(profile::Args),
+    /// List, verify and time the catalogue's kernels
+    Kernels(kernels::Args),
     /// Show what this machine offers
     Devices,
 }
@@ -71,6 +73,7 @@ fn main() -> ExitCode {
         Command::Check(args) => check::main(&args),
         Command::Inspect(args) => inspect::main(&args),
         Command::Profile(args) => profile::main(&args),
+        Command::Kernels(args) => kernels::main(&args),
         Command::Devices => devices::main(),
     };
     let (status, message) = match outcome {

@@ -191,7 +191,7 @@ fn constant(text: &str) -> Result<(String, PathBuf), &'static str> {
     text.split_once('=').map(|(name, path)| (name.into(), path.into())).ok_or("expected NAME=FILE")
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     text.parse()
         .ok()
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())

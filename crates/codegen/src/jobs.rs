@@ -1,6 +1,6 @@
 //! What the compilers' drivers share: working through many sources, and keeping the results.
 
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use tensor::Result;
 
 /// NVRTC runs on these threads, and recurses as deeply as a compiler's own main thread may.
@@ -21,20 +21,32 @@ pub(crate) fn compile_each<T: Send>(
 ) -> Result<Vec<T>> {
     let mut queue: Vec<_> = sources.iter().copied().enumerate().collect();
     // The longest go first, so that no core ends up waiting for one of them.
-    queue.sort_by_key(|(_, source)| source.len());
-    let queue = Mutex::new(queue);
-    let queue = || queue.lock().expect("no thread panics while it holds the queue");
-    let work = || -> Result<Vec<_>> {
-        let compiled = std::iter::from_fn(|| queue().pop()).map(|(at, source)| Ok((at, compile(at, source)?)));
-        compiled.collect::<Result<_>>().inspect_err(|_| queue().clear())
+    queue.sort_by_key(|(_, source)| std::cmp::Reverse(source.len()));
+    in_parallel(&queue, jobs, |&(position, source)| Ok((position, compile(position, source)?))).map(in_order)
+}
+
+/// Starts on the items in order, `jobs` at a time, until one fails.
+pub fn in_parallel<I: Sync, T: Send>(
+    items: &[I],
+    jobs: usize,
+    work: impl Fn(&I) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let next = AtomicUsize::new(0);
+    let share = || -> Result<Vec<_>> {
+        let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&at| at < items.len());
+        let done: Result<_> = taken.map(|at| Ok((at, work(&items[at])?))).collect();
+        done.inspect_err(|_| next.store(items.len(), Ordering::Relaxed))
     };
     let shares = std::thread::scope(|scope| {
-        let spawn = |_| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
-        let workers: Vec<_> = (0..jobs.max(1).min(sources.len())).map(spawn).collect();
+        let spawn = |_| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, share);
+        let workers: Vec<_> = (0..jobs.max(1).min(items.len())).map(spawn).collect();
         let workers = workers.into_iter().map(|worker| worker.expect("a thread can be started"));
-        workers.map(|worker| worker.join().expect("compiling does not panic")).collect::<Result<Vec<_>>>()
+        workers.map(|worker| worker.join().expect("the work does not panic")).collect::<Result<Vec<_>>>()
     })?;
-    let mut results: Vec<_> = shares.into_iter().flatten().collect();
+    Ok(in_order(shares.into_iter().flatten().collect()))
+}
+
+fn in_order<T>(mut results: Vec<(usize, T)>) -> Vec<T> {
     results.sort_by_key(|(position, _)| *position);
-    Ok(results.into_iter().map(|(_, result)| result).collect())
+    results.into_iter().map(|(_, result)| result).collect()
 }

@@ -5,5 +5,5 @@ mod jobs;
 pub mod nvrtc;
 mod print;
 
-pub use jobs::ObjectStore;
+pub use jobs::{ObjectStore, in_parallel};
 pub use print::print;

@@ -1,6 +1,6 @@
 //! NVIDIA architectures.
 
-use tensor::{Error, Result};
+use tensor::{DType, Error, Result};
 
 /// An architecture, with the figures of its commonest data-centre card. Code is right on any card that has it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -109,6 +109,11 @@ impl Gpu {
     /// Whether it has the tensor copy engine, warpgroup products, clusters and dependent launch.
     pub fn is_hopper(&self) -> bool {
         self.capability == 90
+    }
+
+    /// How many times the rate of `f32` without tensor cores they reach on dense operands of this type.
+    pub fn tensor_speed_up(&self, operands: DType) -> f64 {
+        (self.tensor_rate * 2 / operands.size()) as f64 / self.scalar_rate as f64
     }
 
     /// The most shared memory that a block can have while `resident` blocks share a multiprocessor.

@@ -84,8 +84,7 @@ impl Engine {
     /// How many times [`crate::Limits::flops_per_second`] the units that a launch uses can do, by their design.
     pub fn speed_up(&self, launch: &Launch) -> f64 {
         let (Grid::Gpu(grid), Some(Ok(gpu))) = (&launch.grid, self.card().map(Card::architecture)) else { return 1.0 };
-        let rate = grid.tensor_operands.map_or(gpu.scalar_rate, |dtype| gpu.tensor_rate * 2 / dtype.size());
-        rate as f64 / gpu.scalar_rate as f64
+        grid.tensor_operands.map_or(1.0, |dtype| gpu.tensor_speed_up(dtype))
     }
 
     pub fn context(&self) -> Context {

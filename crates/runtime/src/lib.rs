@@ -12,9 +12,11 @@ mod executor;
 mod inputs;
 mod limits;
 mod program;
+mod repeater;
 mod symbols;
 
 pub use context::{Context, Timing};
 pub use cpu::MAX_THREADS;
 pub use engine::{Engine, map_engine, open_engine};
 pub use limits::{Gauge, Limits};
+pub use repeater::Repeater;

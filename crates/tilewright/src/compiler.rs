@@ -155,7 +155,7 @@ pub fn cache_dir(options: &Options) -> Result<PathBuf> {
     })
 }
 
-pub(crate) fn open_cache(options: &Options) -> Result<Cache> {
+pub fn open_cache(options: &Options) -> Result<Cache> {
     Cache::open(&cache_dir(options)?, options.cache_limit.unwrap_or(DEFAULT_CACHE_LIMIT))
 }
 

@@ -5,6 +5,7 @@ pub mod build;
 pub mod check;
 pub mod devices;
 pub mod inspect;
+pub mod kernels;
 mod locate;
 pub mod profile;
 pub mod refit;

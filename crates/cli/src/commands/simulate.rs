@@ -24,7 +24,11 @@ pub fn run(model: &Path, inputs: &InputArgs, shared: &Shared) -> Outcome<(Plan, 
         given.ok_or_else(|| Error::invalid(format!("input {:?} is missing", port.name)))
     };
     let inputs = lowered.plan.inputs.iter().map(input).collect::<Result<Vec<_>, _>>()?;
-    let kernels: Vec<_> = lowered.kernels.iter().map(|kernel| &kernel.ir).collect();
-    let outputs = simulator::run(&lowered.plan, &kernels, &lowered.packed_weights()?, &inputs, gpu.into())?;
+    let outputs = run_lowered(&lowered, &inputs, gpu)?;
     Ok((Plan { signature: imported.signature, ..lowered.plan }, outputs))
+}
+
+pub fn run_lowered(lowered: &compile::Lowered, inputs: &[Tensor], gpu: &hardware::Gpu) -> tensor::Result<Vec<Tensor>> {
+    let kernels: Vec<_> = lowered.kernels.iter().map(|kernel| &kernel.ir).collect();
+    simulator::run(&lowered.plan, &kernels, &lowered.packed_weights()?, inputs, gpu.into())
 }

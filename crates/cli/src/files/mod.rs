@@ -86,6 +86,15 @@ pub fn write_outputs(folder: &Path, format: Format, plan: &plan::Plan, outputs: 
     pending.into_iter().map(|(path, file)| file.commit().map(|_| path)).collect()
 }
 
+/// Writes `NAME.npy` for each tensor. A float type that NumPy lacks is widened to `f32`.
+pub fn write_arrays(folder: &Path, tensors: &[(String, Tensor)]) -> Result<()> {
+    std::fs::create_dir_all(folder).map_err(|error| Error::io("make the folder", folder, error))?;
+    tensors.iter().try_for_each(|(name, tensor)| {
+        let widened = |_| npy::encode(&Tensor::from_scalars(DType::F32, tensor.shape(), tensor.scalars())?);
+        PendingFile::write_whole(&folder.join(format!("{name}.npy")), &npy::encode(tensor).or_else(widened)?)
+    })
+}
+
 /// A tensor whose booleans are 0 or 1, as kernels expect, whatever other bytes stood for true.
 fn tensor(dtype: DType, shape: &[usize], bytes: Bytes) -> Result<Tensor> {
     let bytes = if dtype == DType::Bool { bytes.iter().map(|&byte| byte.min(1)).collect() } else { bytes };

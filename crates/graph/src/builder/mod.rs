@@ -5,6 +5,7 @@ mod control;
 mod fold;
 mod movement;
 mod symbolic;
+mod transposed;
 
 use crate::{Graph, Node, Op, Port, Requirement, Type, Value, typing};
 use std::collections::{HashMap, HashSet};

@@ -6,9 +6,11 @@ mod library;
 mod limits;
 mod memory;
 mod pool;
+mod trains;
 
 pub(crate) use limits::Gauge;
 pub use pool::MAX_THREADS;
+pub(crate) use trains::Trains;
 
 use crate::context::{Observers, Timing};
 use crate::device::{Call, Device, Memory, Span};
@@ -58,6 +60,8 @@ pub(crate) struct Runner {
     copies: Vec<Block>,
     /// One for each output.
     spares: Vec<Spare>,
+    /// A copy that stands in for the engine's own.
+    weights: Option<Span>,
 }
 
 impl Runner {
@@ -69,6 +73,7 @@ impl Runner {
             roster: Roster::default(),
             copies: plan.inputs.iter().map(|_| Block::default()).collect(),
             spares: plan.outputs.iter().map(|_| Spare::default()).collect(),
+            weights: None,
         }
     }
 
@@ -102,7 +107,7 @@ impl Runner {
         let _mode = FlushDenormals::new();
         let mut run = Run {
             entries: &self.kernels.entries,
-            weights: Span::of(engine.file.weights()),
+            weights: self.weights.unwrap_or(Span::of(engine.file.weights())),
             scratch: &mut self.scratch,
             team: Team::new(&self.kernels.pool, &mut self.roster),
             timings: observers.timings.map(|timings| (timings, Instant::now())),

@@ -9,6 +9,7 @@ mod probes;
 mod queue;
 mod runner;
 mod tensor_map;
+mod trains;
 mod work;
 
 pub use driver::Card;
@@ -16,6 +17,7 @@ pub use kernels::Footprint;
 pub(crate) use kernels::{Kernels, require_card};
 pub(crate) use probes::measure_limits;
 pub(crate) use runner::Runner;
+pub(crate) use trains::Trains;
 
 use tensor::DType;
 

@@ -28,6 +28,8 @@ pub(super) struct Queue {
     pub kernels: Arc<Kernels>,
     /// That of the present run.
     pub stream: sys::CUstream,
+    /// A copy that stands in for the engine's own.
+    pub weights: Option<Span>,
     /// The status, and after it the memory that stands in for empty buffers.
     status: Block,
     status_copy: Pinned,
@@ -44,6 +46,7 @@ impl Queue {
             status: Block::holding(kernels.card, &[0; 2 * ALIGNMENT])?,
             kernels,
             stream,
+            weights: None,
             status_copy: Pinned::default(),
             read_back: Pinned::default(),
             batch: Batch::default(),
@@ -119,7 +122,7 @@ impl Queue {
     }
 
     /// Calls `visit` with the work of each node of the batch, and the nodes that it waits for.
-    fn for_each(&self, program: &Program, mut visit: impl FnMut(&Work, &[usize]) -> Result<()>) -> Result<()> {
+    pub fn for_each(&self, program: &Program, mut visit: impl FnMut(&Work, &[usize]) -> Result<()>) -> Result<()> {
         self.batch.nodes().try_for_each(|node| {
             let mut visit = || visit(&self.work(program, &node)?, node.after);
             if node.kind != Kind::Launch {
@@ -201,7 +204,7 @@ impl Device for Run<'_> {
     type Block = Block;
 
     fn weights(&self) -> Span {
-        self.queue.kernels.weights.span()
+        self.queue.weights.unwrap_or(self.queue.kernels.weights.span())
     }
 
     fn reserve(&mut self, block: &mut Block, bytes: usize) -> Result<()> {

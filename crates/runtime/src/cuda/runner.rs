@@ -32,9 +32,9 @@ struct Replay {
 }
 
 pub(crate) struct Runner {
-    card: &'static Card,
-    executor: Executor<Block>,
-    queue: Queue,
+    pub(super) card: &'static Card,
+    pub(super) executor: Executor<Block>,
+    pub(super) queue: Queue,
     replay: Option<Replay>,
     /// For each input, its memory on the card and its staging on the host.
     inputs: Vec<(Block, Pinned)>,
