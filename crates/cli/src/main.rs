@@ -4,6 +4,7 @@
 mod commands;
 mod files;
 mod inputs;
+mod libraries;
 mod model;
 mod options;
 mod progress;

@@ -62,6 +62,12 @@ pub struct Shared {
     /// The tuning records to follow and add to [default: records.txt in the cache's folder]
     #[arg(long, value_name = "FILE")]
     records: Option<PathBuf>,
+    /// Let the vendors' libraries compete in tuning, and follow the records that name them
+    #[arg(long)]
+    libraries: bool,
+    /// Give these libraries all that they claim, without tuning
+    #[arg(long, value_name = "LIBRARY,...", value_delimiter = ',', conflicts_with = "libraries", value_parser = PossibleValuesParser::new(crate::libraries::names()))]
+    offload: Vec<String>,
     /// The threads that run or build [default: all that the process may use]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=runtime::MAX_THREADS as u64))]
     threads: Option<usize>,
@@ -109,6 +115,11 @@ impl Shared {
         (options.device, options.arch, options.ptx) = (self.device, self.arch.clone(), self.ptx);
         (options.tune, options.records) = (self.tune, self.records.clone());
         options.threads = self.threads;
+        options.force_libraries = !self.offload.is_empty();
+        options.libraries = match self.libraries {
+            true => crate::libraries::competing(&options)?,
+            false => crate::libraries::named(&options, &self.offload)?,
+        };
         options.shapes = by_name("--shape", &self.shape)?;
         options.dims = by_name("--dim", &self.dim)?;
         for (name, path) in by_name("--const", &self.constants)? {
@@ -139,6 +150,8 @@ impl Shared {
             ("--ptx", self.ptx),
             ("--tune", self.tune.is_some()),
             ("--records", self.records.is_some()),
+            ("--libraries", self.libraries),
+            ("--offload", !self.offload.is_empty()),
             ("--schedule", self.schedule.is_some()),
             ("--shape", !self.shape.is_empty()),
             ("--dim", !self.dim.is_empty()),

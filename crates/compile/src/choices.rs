@@ -1,6 +1,6 @@
 //! What a build would otherwise decide by its estimates.
 
-use library::Decision;
+use library::{Decision, Libraries};
 use std::collections::BTreeMap;
 
 /// Which of a GPU's kernels may run at the same time. On the CPU each has all the threads in turn.
@@ -21,6 +21,7 @@ pub struct Choices {
     /// Which candidate the other problems take, counting round from the best estimate.
     pub rank: usize,
     pub schedule: Schedule,
+    pub libraries: Libraries,
 }
 
 impl Choices {

@@ -4,10 +4,12 @@
 mod cpu;
 mod detect;
 mod gpu;
+mod installed;
 
 pub use cpu::Cpu;
 pub use detect::{available_threads, require_cpu};
 pub use gpu::Gpu;
+pub use installed::{SharedLibrary, entries_starting};
 
 /// The device that an engine is built for.
 #[derive(Clone, Debug, PartialEq)]

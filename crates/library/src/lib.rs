@@ -9,10 +9,12 @@ mod cpu;
 mod fused;
 mod gpu;
 pub mod maths;
+mod offload;
 mod product;
 mod reduced;
 mod sliding;
 
+pub use self::offload::{CALL_PREFIX, ExternalCall, Libraries, Piece, generate_or_offload};
 pub use fused::{BufferInfo, Candidate, Decision, Generated, Job, Memory, NARROW_LIMIT, Placement, Recipe};
 use graph::{Graph, Value};
 use hardware::Target;

@@ -7,7 +7,7 @@ pub mod fusion;
 mod layout;
 mod merge;
 mod movement;
-mod pattern;
+pub mod pattern;
 mod precision;
 mod raise;
 mod rebuild;

@@ -12,7 +12,7 @@ pub(crate) fn binary(g: &Graph, op: Binary, value: Value) -> Option<[Value; 2]> 
 }
 
 /// The operands of a commutative operator, in both orders.
-pub(crate) fn either_order(g: &Graph, op: Binary, value: Value) -> impl Iterator<Item = [Value; 2]> + use<> {
+pub fn either_order(g: &Graph, op: Binary, value: Value) -> impl Iterator<Item = [Value; 2]> + use<> {
     binary(g, op, value).into_iter().flat_map(|[a, b]| [[a, b], [b, a]])
 }
 
@@ -21,12 +21,12 @@ pub(crate) fn number(g: &Graph, value: Value) -> Option<f64> {
 }
 
 /// `(x, c)` where a commutative operator has one operand that is the number `c` throughout.
-pub(crate) fn with_number(g: &Graph, op: Binary, value: Value) -> Option<(Value, f64)> {
+pub fn with_number(g: &Graph, op: Binary, value: Value) -> Option<(Value, f64)> {
     either_order(g, op, value).find_map(|[x, c]| Some((x, number(g, c)?)))
 }
 
 /// `(x, c)` where the float value is `x * c` or `x / (1 / c)`.
-pub(crate) fn scaled(g: &Graph, value: Value) -> Option<(Value, f64)> {
+pub fn scaled(g: &Graph, value: Value) -> Option<(Value, f64)> {
     let divided = || binary(g, Binary::Div, value).and_then(|[x, c]| Some((x, 1.0 / number(g, c)?)));
     with_number(g, Binary::Mul, value).or_else(divided).filter(|_| g.dtype(value).is_float())
 }
@@ -43,7 +43,7 @@ pub(crate) fn is_about(found: f64, exact: f64, dtype: DType) -> bool {
 }
 
 /// The operand of a cast between float types of at least 16 bits.
-pub(crate) fn float_cast(g: &Graph, value: Value) -> Option<Value> {
+pub fn float_cast(g: &Graph, value: Value) -> Option<Value> {
     let is_wide = |x: Value| g.dtype(x).is_float() && g.dtype(x).bits() >= 16;
     (*g.op(value) == Op::Cast).then(|| g.operands(value)[0]).filter(|&x| is_wide(x) && is_wide(value))
 }

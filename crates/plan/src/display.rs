@@ -1,6 +1,7 @@
 //! The plan as text.
 
-use crate::{Action, Formula, Grid, Home, Launch, Plan, Port, Step, Symbol, Token};
+use crate::{Action, ExternalCall, Formula, Grid, Home, Launch, Plan, Port, Step, Symbol, Token};
+use offload::Operand;
 use std::fmt;
 use tensor::expr::Function;
 
@@ -61,6 +62,22 @@ impl Plan {
         formulas.iter().map(|formula| formula.text(&self.symbols)).collect::<Vec<_>>().join(", ")
     }
 
+    /// Each operand is its type, its sizes and its strides.
+    fn call_text(&self, ExternalCall { pattern, offsets, workspace_bytes, .. }: &ExternalCall) -> String {
+        let operand =
+            |x: &Operand<Formula>| format!("{}[{}]/[{}]", x.dtype, self.list(&x.sizes), self.list(&x.strides));
+        let inputs: Vec<_> = pattern.inputs.iter().map(operand).collect();
+        let terms = [
+            Some(format!("{} * {:?}({})", pattern.scale, pattern.operation, inputs.join(", "))),
+            pattern.bias.as_ref().map(operand),
+            pattern.addend.as_ref().map(|addend| format!("{} * {}", pattern.addend_scale, operand(addend))),
+        ];
+        let sum = terms.into_iter().flatten().collect::<Vec<_>>().join(" + ");
+        let value = pattern.activation.map_or(sum.clone(), |activation| format!("{activation:?}({sum})"));
+        let (output, offsets) = (operand(&pattern.output), self.list(offsets));
+        format!("external {output} = {value} offsets [{offsets}] workspace {workspace_bytes}")
+    }
+
     fn launch_text(&self, launch: &Launch) -> String {
         let text = |formula: &Formula| formula.text(&self.symbols);
         let grid = match &launch.grid {
@@ -68,11 +85,12 @@ impl Plan {
             Grid::Gpu(grid) => {
                 format!("blocks {} threads {} shared {}", text(&grid.blocks), grid.threads, grid.shared_bytes)
             }
+            Grid::External(call) => self.call_text(call),
         };
         let buffers = launch.buffers.iter().map(|a| format!("{}b{}", if a.written { "out " } else { "" }, a.buffer));
         format!(
             "launch {}({}) dims [{}] {grid}  # {}",
-            self.kernels.get(launch.kernel as usize).map_or("?", String::as_str),
+            self.callee(launch),
             buffers.collect::<Vec<_>>().join(", "),
             self.list(&launch.dims),
             launch.about.title,

@@ -1,6 +1,6 @@
 //! What an engine does, as data. Engine files store these types, so a change needs a new format version.
 
-use crate::{Formula, GpuGrid};
+use crate::{ExternalCall, Formula, GpuGrid};
 use serde::{Deserialize, Serialize};
 use tensor::DType;
 
@@ -56,6 +56,17 @@ impl Plan {
 
     pub fn launches(&self) -> impl Iterator<Item = &Launch> {
         self.actions().filter_map(|action| if let Action::Launch(launch) = action { Some(launch) } else { None })
+    }
+
+    /// The name of a launch's kernel, or of the library that it calls.
+    pub fn callee<'a>(&'a self, launch: &'a Launch) -> &'a str {
+        let kernel = || self.kernels.get(launch.kernel as usize).map_or("?", String::as_str);
+        launch.external().map_or_else(kernel, |call| &call.library)
+    }
+
+    /// The outside libraries that it calls.
+    pub fn libraries(&self) -> std::collections::BTreeSet<&str> {
+        self.launches().filter_map(Launch::external).map(|call| call.library.as_str()).collect()
     }
 }
 
@@ -146,7 +157,7 @@ pub enum Action {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
-    /// A position in [`Plan::kernels`].
+    /// A position in [`Plan::kernels`]. It means nothing in an external call.
     pub kernel: u32,
     pub buffers: Vec<Argument>,
     pub dims: Vec<Formula>,
@@ -154,6 +165,12 @@ pub struct Launch {
     /// A message for each check in the kernel, with `{}` where the offending value goes.
     pub checks: Vec<String>,
     pub about: About,
+}
+
+impl Launch {
+    pub fn external(&self) -> Option<&ExternalCall> {
+        if let Grid::External(call) = &self.grid { Some(call) } else { None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -171,16 +188,18 @@ pub enum Grid {
         scratch_bytes: Formula,
     },
     Gpu(GpuGrid),
+    External(Box<ExternalCall>),
 }
 
 impl Grid {
-    /// The number of tasks or blocks comes first.
+    /// The number of tasks, blocks or calls comes first.
     pub fn formulas(&self) -> Vec<&Formula> {
         match self {
             Self::Cpu { tasks, scratch_bytes } => vec![tasks, scratch_bytes],
             Self::Gpu(grid) => {
                 [&grid.blocks].into_iter().chain(grid.tensor_maps.iter().flat_map(|map| map.numbers())).collect()
             }
+            Self::External(call) => call.formulas().collect(),
         }
     }
 }

@@ -3,6 +3,7 @@
 
 mod bindings;
 mod display;
+mod external;
 mod file;
 mod formula;
 mod gpu;
@@ -12,6 +13,7 @@ mod watch;
 mod writer;
 
 pub use bindings::Bindings;
+pub use external::ExternalCall;
 pub use file::{Code, CodeKind, ConstantInput, EngineFile, FORMAT_VERSION, MAGIC};
 pub use formula::{Formula, Token};
 pub use gpu::{GpuGrid, Piece, TensorMap};

@@ -67,7 +67,10 @@ impl Plan {
         match action {
             Action::Require { nonnegative, .. } => self.check_formulas([nonnegative]),
             Action::Launch(launch) => {
-                exists("kernel", launch.kernel, &self.kernels)?;
+                match launch.external() {
+                    Some(call) => call.validate(launch)?,
+                    None => exists("kernel", launch.kernel, &self.kernels)?,
+                }
                 launch.buffers.iter().try_for_each(|argument| self.check_use(argument.buffer, argument.written))?;
                 let others = [&launch.about.flops, &launch.about.bytes];
                 self.check_formulas(launch.dims.iter().chain(launch.grid.formulas()).chain(others))

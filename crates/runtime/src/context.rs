@@ -49,10 +49,8 @@ impl Runner {
     fn started<'a>(runner: &'a mut Option<Self>, engine: &Engine) -> Result<&'a mut Self> {
         Ok(match (runner, &engine.0.kernels) {
             (Some(runner), _) => runner,
-            (none, Kernels::Cpu(kernels)) => none.insert(Self::Cpu(cpu::Runner::new(engine.plan(), kernels).into())),
-            (none, Kernels::Cuda(kernels)) => {
-                none.insert(Self::Cuda(cuda::Runner::new(engine.plan(), kernels)?.into()))
-            }
+            (none, Kernels::Cpu(kernels)) => none.insert(Self::Cpu(cpu::Runner::new(&engine.0, kernels).into())),
+            (none, Kernels::Cuda(kernels)) => none.insert(Self::Cuda(cuda::Runner::new(&engine.0, kernels)?.into())),
         })
     }
 

@@ -1,14 +1,16 @@
 //! Loading an engine.
 
 use crate::cuda::{Card, Footprint};
+use crate::external::{Libraries, open_libraries};
 use crate::program::Program;
 use crate::{Context, cpu, cuda};
 use bytes::Bytes;
+use offload::Library;
 use plan::{CodeKind, EngineFile, Grid, Launch, Plan};
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
-use tensor::{Error, Result};
+use tensor::{DType, Error, Result};
 
 /// Maps an engine into memory and checks it, without loading its code.
 pub fn map_engine(file: &File) -> Result<EngineFile> {
@@ -32,6 +34,7 @@ pub(crate) struct Loaded {
     pub file: EngineFile,
     pub program: Program,
     pub kernels: Kernels,
+    pub libraries: Libraries,
 }
 
 pub(crate) enum Kernels {
@@ -46,17 +49,27 @@ impl Engine {
     }
 
     /// A CUDA engine is loaded on the card numbered `device`.
-    pub fn load_on(mut file: EngineFile, threads: usize, device: usize) -> Result<Self> {
+    pub fn load_on(file: EngineFile, threads: usize, device: usize) -> Result<Self> {
+        Self::load_with(file, threads, device, &[])
+    }
+
+    /// The engine may call these libraries, beside the vendors'.
+    pub fn load_with(
+        mut file: EngineFile,
+        threads: usize,
+        device: usize,
+        libraries: &[Arc<dyn Library>],
+    ) -> Result<Self> {
         let chosen = runnable_code(&file, device)?;
         file.adopt_plan_of(chosen);
-        let code = &file.code()[chosen];
+        let (code, libraries) = (&file.code()[chosen], open_libraries(file.plan(), libraries)?);
         let kernels = match &code.kind {
             CodeKind::Cpu { .. } => Kernels::Cpu(cpu::Kernels::load(&file, &code.bytes, threads)?.into()),
             CodeKind::Cuda { lengths, .. } => {
                 Kernels::Cuda(cuda::Kernels::load(Card::open(device)?, &file, &code.bytes, lengths, threads)?.into())
             }
         };
-        Ok(Self(Arc::new(Loaded { program: Program::new(file.plan()), file, kernels })))
+        Ok(Self(Arc::new(Loaded { program: Program::new(file.plan()), file, kernels, libraries })))
     }
 
     pub fn file(&self) -> &EngineFile {
@@ -78,13 +91,22 @@ impl Engine {
 
     /// What one of the plan's launches takes of a GPU.
     pub fn footprint(&self, launch: &Launch) -> Result<Option<Footprint>> {
-        if let Kernels::Cuda(kernels) = &self.0.kernels { kernels.footprint(launch).map(Some) } else { Ok(None) }
+        match &self.0.kernels {
+            Kernels::Cuda(kernels) if launch.external().is_none() => kernels.footprint(launch).map(Some),
+            _ => Ok(None),
+        }
     }
 
     /// How many times [`crate::Limits::flops_per_second`] the units that a launch uses can do, by their design.
     pub fn speed_up(&self, launch: &Launch) -> f64 {
-        let (Grid::Gpu(grid), Some(Ok(gpu))) = (&launch.grid, self.card().map(Card::architecture)) else { return 1.0 };
-        grid.tensor_operands.map_or(1.0, |dtype| gpu.tensor_speed_up(dtype))
+        let Some(Ok(gpu)) = self.card().map(Card::architecture) else { return 1.0 };
+        let tensor_operands = match &launch.grid {
+            Grid::Gpu(grid) => grid.tensor_operands,
+            Grid::External(call) => Some(call.pattern.inputs[0].dtype)
+                .filter(|&dtype| dtype.size() < 4 || dtype == DType::F32 && call.pattern.allows_tf32),
+            Grid::Cpu { .. } => None,
+        };
+        tensor_operands.map_or(1.0, |dtype| gpu.tensor_speed_up(dtype))
     }
 
     pub fn context(&self) -> Context {

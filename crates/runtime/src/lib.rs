@@ -9,6 +9,7 @@ pub mod cuda;
 mod device;
 mod engine;
 mod executor;
+mod external;
 mod inputs;
 mod limits;
 mod program;

@@ -149,6 +149,10 @@ impl Run<'_> {
             }
         }
         let dims = launch.dims.iter().map(|dim| self.symbols.evaluate(dim)).collect::<Result<Vec<_>>>()?;
+        if let Some(call) = launch.external() {
+            return Err(Error::unsupported(format!("the simulator cannot call {}", call.library))
+                .help("leave out `--libraries` and `--offload`"));
+        }
         let plan::Grid::Gpu(grid) = &launch.grid else { return Err(Error::unsupported("the plan is not for a GPU")) };
         let grid = crate::machine::Grid::evaluate(&grid.blocks, &grid.tensor_maps, |n| self.symbols.evaluate(n))?;
         let failure = grid.run(self.kernels[launch.kernel as usize], &dims, &mut memories, self.device)?;

@@ -1,7 +1,7 @@
 //! What the options say of the device that a build is for.
 
 use crate::{DType, Error, Options, Precision, Result, Target};
-use compile::Choices;
+use compile::{Choices, Libraries};
 use hardware::{Cpu, Gpu};
 use runtime::cuda::Card;
 
@@ -45,11 +45,12 @@ impl Goal {
             Precision::Bf16 => Some(DType::BF16),
         };
         let configurations = crate::tuning::records(options, target.arch())?.read()?;
+        let libraries = Libraries { list: options.libraries.clone(), are_forced: options.force_libraries };
         Ok(Self {
             target,
             narrow,
             ptx,
-            choices: Choices { configurations, schedule: options.schedule, ..Choices::default() },
+            choices: Choices { configurations, schedule: options.schedule, libraries, ..Choices::default() },
         })
     }
 

@@ -30,6 +30,7 @@ mod engine;
 mod goal;
 #[cfg(feature = "compiler")]
 mod model;
+pub mod offload;
 mod options;
 #[cfg(feature = "compiler")]
 mod refit;

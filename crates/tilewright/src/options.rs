@@ -1,11 +1,13 @@
 //! The settings of building and loading.
 
+use crate::offload::Library;
 use crate::{Error, Result};
 use plan::{CodeKind, EngineFile};
+use std::sync::Arc;
 #[cfg(feature = "compiler")]
 use {
     crate::{DimRange, Progress, Schedule, Tensor},
-    std::{collections::BTreeMap, path::PathBuf, sync::Arc},
+    std::{collections::BTreeMap, path::PathBuf},
 };
 
 /// A kind of device.
@@ -44,6 +46,11 @@ pub struct Options {
     pub device: Option<usize>,
     /// The threads that a run or a build uses. By default, as many as the process may run at once.
     pub threads: Option<usize>,
+    /// Outside libraries that an engine may call. In a build, each is a candidate for the tuner and its records.
+    pub libraries: Vec<Arc<dyn Library>>,
+    /// Whether a build gives each pattern to the first of the libraries that claims it, whatever the records say.
+    #[cfg(feature = "compiler")]
+    pub force_libraries: bool,
     /// The instruction set to build for: `avx512`, `avx2` or `neon`; for CUDA `sm_80`, `sm_86`, `sm_89` or `sm_90`.
     /// By default, the device's best.
     #[cfg(feature = "compiler")]
@@ -117,7 +124,7 @@ impl Options {
             return Err(Error::invalid(format!("the engine is built for {built}, not for {wanted}"))
                 .help(format!("build it again with `--target {option}`")));
         }
-        runtime::Engine::load_on(file, self.thread_count(), self.device.unwrap_or(0))
+        runtime::Engine::load_with(file, self.thread_count(), self.device.unwrap_or(0), &self.libraries)
     }
 
     #[doc(hidden)]

@@ -125,12 +125,13 @@ fn overview(file: &EngineFile) -> Result<String> {
         };
         lines.push(format!("code     {} in {kernels} kernels for {}{form}", text::bytes(code.bytes.len()), code.arch));
     }
+    lines.extend(plan.libraries().into_iter().map(|library| format!("calls    {library}")));
     let mut usual = Bindings::new(&plan.symbols);
     usual.derive(plan)?;
     lines.push(format!("weights  {}", text::bytes(file.weights().len())));
     lines.push(format!("arena    {} at the usual sizes", text::bytes(usual.evaluate(&plan.arena_bytes)?)));
     let launches = plan.launches().enumerate().map(|(position, launch)| {
-        let kernel = text::name(&plan.kernels[launch.kernel as usize]);
+        let kernel = text::name(plan.callee(launch));
         [position.to_string(), kernel, text::name(&launch.about.title), text::some_names(&launch.about.sources)]
     });
     let facts: String = lines.iter().map(|line| text::name(line) + "\n").collect();

@@ -100,12 +100,12 @@ fn rows<'a>(engine: &'a Engine, runs: &[Vec<Timing>], limits: Limits) -> Result<
     }
     let mut rows = BTreeMap::new();
     for &Timing { launch, tasks, flops, bytes, .. } in runs.last().into_iter().flatten() {
-        let Launch { kernel, about, .. } = launches[launch];
+        let about = &launches[launch].about;
         let (footprint, peak) =
             (engine.footprint(launches[launch])?, limits.flops_per_second * engine.speed_up(launches[launch]));
         let row = rows.entry(launch).or_insert_with(|| Row {
             launch,
-            kernel: &plan.kernels[*kernel as usize],
+            kernel: plan.callee(launches[launch]),
             title: &about.title,
             sources: &about.sources,
             calls: 0,

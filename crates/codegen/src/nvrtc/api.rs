@@ -5,7 +5,7 @@
 use libloading::Library;
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 
 type Program = *mut c_void;
@@ -33,6 +33,12 @@ fn open(path: &Path) -> Result<ManuallyDrop<Library>, String> {
     unsafe { Library::new(path) }.map(ManuallyDrop::new).map_err(describe)
 }
 
+/// NVRTC opens these by their bare names, which finds them outside the loader's path only if they are loaded already.
+fn builtins(library: &Path) -> Vec<PathBuf> {
+    let start = if cfg!(windows) { "nvrtc-builtins64" } else { "libnvrtc-builtins.so." };
+    library.parent().map(|folder| hardware::entries_starting(folder, start)).unwrap_or_default()
+}
+
 fn describe(error: libloading::Error) -> String {
     std::error::Error::source(&error).unwrap_or(&error).to_string()
 }
@@ -40,7 +46,7 @@ fn describe(error: libloading::Error) -> String {
 impl Api {
     pub fn load(path: &Path) -> Result<Self, String> {
         // These come first: once the library is loaded, another thread can find it by its bare name and use it.
-        super::search::builtins(path).iter().try_for_each(|builtins| open(builtins).map(drop))?;
+        builtins(path).iter().try_for_each(|builtins| open(builtins).map(drop))?;
         let library = open(path)?;
         // SAFETY: the types are those of `nvrtc.h`, and the library is never unloaded.
         unsafe {

@@ -1,15 +1,23 @@
 //! The driver of NVRTC, NVIDIA's compiler library. It needs no GPU.
 
 mod api;
-mod search;
 
 use crate::ObjectStore;
 use crate::jobs::compile_each;
 use api::Api;
-use hardware::Gpu;
+use hardware::{Gpu, SharedLibrary};
 use std::path::Path;
 use tensor::{Error, Result};
 
+const LIBRARY: SharedLibrary = SharedLibrary {
+    variable: "TILEWRIGHT_NVRTC",
+    names: if cfg!(windows) {
+        &["nvrtc64_130_0.dll", "nvrtc64_120_0.dll"]
+    } else {
+        &["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"]
+    },
+    packages: &["nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib"],
+};
 /// Denormals are flushed and contraction is off, as on the CPU.
 const OPTIONS: [&str; 4] = ["--std=c++17", "--ftz=true", "--fmad=false", "--ptxas-options=-v"];
 /// The first version that knows `sm_90a`.
@@ -64,19 +72,9 @@ impl Nvrtc {
         let remedy = format!(
             "run `pip install nvidia-cuda-nvrtc` or install the CUDA toolkit, or set {} to the library or its folder; \
              an engine that is already built needs only the driver",
-            search::VARIABLE
+            LIBRARY.variable
         );
-        let found = match search::chosen() {
-            Some(path) => search::at(&path)
-                .first()
-                .map_or(Err("it is not there".into()), |file| Self::load(file))
-                .map_err(|cause| {
-                    format!("cannot use NVRTC at {}, which {} names: {cause}", path.display(), search::VARIABLE)
-                }),
-            None => search::usual()
-                .find_map(|file| Self::load(&file).ok())
-                .ok_or_else(|| format!("building a CUDA engine needs NVRTC {} or later, and none was found", OLDEST.0)),
-        };
+        let found = LIBRARY.find(&format!("NVRTC {} or later", OLDEST.0), Self::load);
         found.map_err(|cause| Error::environment(cause).help(remedy))
     }
 

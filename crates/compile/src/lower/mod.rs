@@ -3,6 +3,7 @@
 mod arena;
 mod bound;
 mod control;
+mod external;
 mod gaps;
 mod order;
 mod scope;
@@ -14,7 +15,7 @@ use crate::{Choices, Schedule};
 use bound::Bound;
 use graph::{Graph, Type, Value};
 use hardware::Target;
-use library::{Decision, Generated};
+use library::{Decision, Generated, Libraries};
 use order::{Demand, in_sequence};
 use plan::{About, Action, Buffer, BufferId, Formula, Home, Launch, Plan, Port};
 use scope::Scope;
@@ -87,6 +88,7 @@ pub(crate) fn lower_with(
     alternative: Option<&Target>,
     traced: bool,
 ) -> Result<Lowered> {
+    choices.libraries.check_names()?;
     let (weights, traces) = (RefCell::default(), traced.then(RefCell::default));
     let decisions = RefCell::new(BTreeMap::new());
     let noting = |decision: &Decision| {
@@ -95,8 +97,8 @@ pub(crate) fn lower_with(
         }
         choices.pick(decision)
     };
-    let (plan, kernels) = plan_for(&graph, target, choices.schedule, &noting, &weights, traces.as_ref())?;
-    let plain = |target| plan_for(&graph, target, choices.schedule, &|decision| choices.pick(decision), &weights, None);
+    let (plan, kernels) = plan_for(&graph, target, choices, &noting, &weights, traces.as_ref())?;
+    let plain = |target| plan_for(&graph, target, choices, &|decision| choices.pick(decision), &weights, None);
     let alternative = alternative.map(plain).transpose()?;
     let (graph, weights, weight_bytes) = weights.into_inner().finish()?;
     Ok(Lowered {
@@ -114,7 +116,7 @@ pub(crate) fn lower_with(
 fn plan_for(
     graph: &Graph,
     target: &Target,
-    schedule: Schedule,
+    choices: &Choices,
     pick: &dyn Fn(&Decision) -> usize,
     weights: &RefCell<Weights>,
     traces: Option<&RefCell<Vec<Trace>>>,
@@ -123,6 +125,7 @@ fn plan_for(
     let lowering = Lowering {
         target,
         pick,
+        libraries: &choices.libraries,
         symbols: Symbols::new(graph),
         buffers: RefCell::default(),
         weights,
@@ -146,7 +149,7 @@ fn plan_for(
     let actions = Scope::new(&lowering, graph, Bound::new(lowering.symbols.of_inputs()))
         .lower(&input_buffers, &output_buffers)?;
     let mut steps = in_sequence(actions);
-    if schedule == Schedule::Greedy && matches!(target, Target::Cuda(_)) {
+    if choices.schedule == Schedule::Greedy && matches!(target, Target::Cuda(_)) {
         order::loosen(&mut steps, &lowering.launches.borrow(), &mut 0);
     }
 
@@ -173,6 +176,7 @@ fn plan_for(
 struct Lowering<'a> {
     target: &'a Target,
     pick: &'a dyn Fn(&Decision) -> usize,
+    libraries: &'a Libraries,
     symbols: Symbols,
     buffers: RefCell<Vec<Request>>,
     weights: &'a RefCell<Weights>,

@@ -4,7 +4,7 @@ use super::bound::Bound;
 use super::order::HORIZON;
 use super::{Lowering, Trace};
 use graph::{Graph, Op, Requirement, Type, Value};
-use library::{BufferInfo, Job, Memory, NARROW_LIMIT, Placement, Recipe};
+use library::{BufferInfo, Job, Memory, NARROW_LIMIT, Piece, Placement, Recipe};
 use passes::fusion::{Fusion, Housing, MOST_PARTS, Role};
 use plan::{Action, BufferId, Home};
 use std::cell::RefCell;
@@ -33,7 +33,10 @@ impl<'a> Scope<'a> {
     pub fn new(lowering: &'a Lowering<'a>, graph: &'a Graph, bound: Bound<'a>) -> Self {
         let reads = |graph: &Graph, anchor, position| library::reads(graph, anchor, position, lowering.target);
         let mut fusion = Fusion::new(graph, &reads);
-        library::nest(graph, &mut fusion, lowering.target);
+        // A library takes one anchor at a time.
+        if !lowering.libraries.are_forced {
+            library::nest(graph, &mut fusion, lowering.target);
+        }
         Self {
             lowering,
             graph,
@@ -109,8 +112,17 @@ impl<'a> Scope<'a> {
         self.requested.get_mut().clear();
         if !self.graph.ty(value).element_count().is(0) {
             let pick = self.lowering.pick;
-            let job = Job { graph: self.graph, fusion: &self.fusion, memory: self, pick, value, destination, copies };
-            let kernels = library::generate(&job, self.lowering.target)?;
+            let job = Job {
+                graph: self.graph,
+                fusion: &self.fusion,
+                memory: self,
+                pick,
+                value,
+                destination,
+                copies,
+                supplied: None,
+            };
+            let kernels = library::generate_or_offload(&job, self.lowering.target, self.lowering.libraries)?;
             let first = self.lowering.launches.borrow().len();
             let requested = self.requested.take();
             let mut producers: Vec<_> =
@@ -118,9 +130,16 @@ impl<'a> Scope<'a> {
             if let Some(traces) = &self.lowering.traces {
                 traces.borrow_mut().push(Trace::of(&job, first..first + kernels.len(), &self.lowering.symbols)?);
             }
-            for (launch, kernel) in (first..).zip(kernels) {
-                kernel.narrow_counts.iter().for_each(|count| self.require_narrow(count));
-                self.actions.push(self.lowering.launch(kernel, std::mem::replace(&mut producers, vec![launch])));
+            for (launch, piece) in (first..).zip(kernels) {
+                let producers = std::mem::replace(&mut producers, vec![launch]);
+                let action = match piece {
+                    Piece::Kernel(kernel) => {
+                        kernel.narrow_counts.iter().for_each(|count| self.require_narrow(count));
+                        self.lowering.launch(*kernel, producers)
+                    }
+                    Piece::Call(call) => self.lowering.call(*call, producers),
+                };
+                self.actions.push(action);
                 last = Some(launch);
             }
         }

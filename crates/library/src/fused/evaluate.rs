@@ -35,7 +35,7 @@ impl<'a> Evaluator<'a> {
         if let (Op::Binary(op @ (Binary::Min | Binary::Max)), &[x, bound]) =
             (site.graph.op(value), site.graph.operands(value))
             && let (Some(known), Some(limit)) = (fill.as_const(), site.graph.as_scalar(bound))
-            && site.job.fusion.role(value) == Role::Inlined
+            && site.job.role(value) == Role::Inlined
             && op.apply(dtype, known, limit) == known
         {
             site.visited.borrow_mut().insert(value);
@@ -65,7 +65,7 @@ impl<'a> Evaluator<'a> {
         let (site, dtype) = (self.site, self.site.graph.dtype(value));
         let loaded = if let Some(scalar) = site.graph.as_scalar(value) {
             Val::constant(Ty::new(dtype.computed_as(), 1), scalar)
-        } else if (site.job.fusion.role(value) != Role::Inlined || site.job.fusion.is_nested(value))
+        } else if (site.job.role(value) != Role::Inlined || site.job.fusion.is_nested(value))
             && let Some((array, address)) = site.locate(value, index)
         {
             site.note_access(&address, self.lanes);

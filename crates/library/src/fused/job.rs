@@ -2,7 +2,7 @@
 
 use graph::{Graph, Type, Value};
 use kernel::Verified;
-use passes::fusion::{Anchored, Fusion};
+use passes::fusion::{Anchored, Fusion, Role};
 use std::fmt::Display;
 use tensor::{Expr, Result, shape};
 
@@ -47,6 +47,7 @@ pub struct BufferInfo {
 pub type Recipe<'a> = &'a dyn Fn(&mut graph::Builder, Value) -> Result<Value>;
 
 /// A value to be written to memory.
+#[derive(Clone)]
 pub struct Job<'a> {
     pub graph: &'a Graph,
     pub fusion: &'a Fusion,
@@ -57,6 +58,8 @@ pub struct Job<'a> {
     pub destination: Placement,
     /// Whether the value is read from where it already lies, if it has memory, instead of being computed.
     pub copies: bool,
+    /// A member of the anchor's epilogue that a library has put in memory, so that only the rest is left to do.
+    pub supplied: Option<Value>,
 }
 
 /// The configurations that a template has for a problem.
@@ -92,7 +95,11 @@ impl Job<'_> {
     }
 
     pub(crate) fn anchored(&self) -> Option<&Anchored> {
-        self.fusion.anchored(self.value).filter(|_| !self.copies)
+        self.fusion.anchored(self.value).filter(|_| !self.copies && self.supplied.is_none())
+    }
+
+    pub(crate) fn role(&self, value: Value) -> Role {
+        if self.supplied == Some(value) { Role::Computed } else { self.fusion.role(value) }
     }
 
     /// Whether a scatter's data already lies where its result goes.

@@ -56,7 +56,7 @@ impl<'a> Site<'a> {
         let Summary { title, flops } = template(&site)?;
         site.failure.take().map_or(Ok(()), Err)?;
         let (graph, visited) = (site.graph, site.visited.into_inner());
-        let is_read = |value: &Value| job.fusion.role(*value) != Role::Inlined && (*value != job.value || job.copies);
+        let is_read = |value: &Value| job.role(*value) != Role::Inlined && (*value != job.value || job.copies);
         let written = graph.ty(job.value).bytes();
         // A gather reads far less than its whole table, and a map no more than it writes.
         let gathers = visited.iter().filter(|&&value| matches!(graph.op(value), Op::Gather(_)));
@@ -144,7 +144,7 @@ impl<'a> Site<'a> {
         if let Some(home) = self.nested.locate(value, index) {
             return Some(home);
         }
-        if self.job.fusion.role(value) != Role::Inlined {
+        if self.job.role(value) != Role::Inlined {
             let placement = self.job.memory.placement(value).unwrap_or_else(|error| {
                 self.failure.replace(Some(error));
                 Placement { buffer: MISSING, offset: Expr::ZERO, strides: Vec::new() }
@@ -309,7 +309,7 @@ impl<'a> Site<'a> {
 }
 
 /// Where a view or a reshape reads its operand.
-fn operand_index(graph: &Graph, value: Value, index: &[Expr]) -> Option<Vec<Expr>> {
+pub(crate) fn operand_index(graph: &Graph, value: Value, index: &[Expr]) -> Option<Vec<Expr>> {
     match graph.op(value) {
         Op::View(exprs) => Some(exprs.iter().map(|expr| expr.at(index)).collect()),
         Op::Reshape => Some(shape::reshape_index(index, graph.shape(value), graph.shape(graph.operands(value)[0]))),
@@ -318,7 +318,7 @@ fn operand_index(graph: &Graph, value: Value, index: &[Expr]) -> Option<Vec<Expr
 }
 
 /// Where a transpose or a reshape puts its operand's element.
-fn result_index(graph: &Graph, value: Value, index: &[Expr]) -> Vec<Expr> {
+pub(crate) fn result_index(graph: &Graph, value: Value, index: &[Expr]) -> Vec<Expr> {
     let Op::View(exprs) = graph.op(value) else {
         return shape::reshape_index(index, graph.shape(graph.operands(value)[0]), graph.shape(value));
     };

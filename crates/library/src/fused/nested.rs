@@ -42,6 +42,6 @@ impl Site<'_> {
     }
 
     pub(super) fn anchored(&self) -> Option<&Anchored> {
-        self.job.fusion.anchored(self.made()).filter(|_| !self.job.copies)
+        self.job.fusion.anchored(self.made()).filter(|_| !self.job.copies && self.job.supplied.is_none())
     }
 }

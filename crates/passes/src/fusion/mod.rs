@@ -92,7 +92,7 @@ impl Reach {
     }
 }
 
-fn is_anchor(op: &Op) -> bool {
+pub fn is_anchor(op: &Op) -> bool {
     epilogue::takes_epilogue(op) || matches!(op, Op::Scan(_) | Op::ArgSort { .. } | Op::Scatter { .. })
 }
 

@@ -16,12 +16,13 @@ use crate::context::{Observers, Timing};
 use crate::device::{Call, Device, Memory, Span};
 use crate::engine::Loaded;
 use crate::executor::Executor;
+use crate::external::{Invocation, Routines};
 use crate::inputs::{self, Inputs};
 use denormals::FlushDenormals;
 use launch::Scratch;
 use library::Library;
 use memory::{Block, Spare};
-use plan::{ALIGNMENT, CpuKernel, EngineFile, Launch, Plan};
+use plan::{ALIGNMENT, CpuKernel, EngineFile, Launch};
 use pool::{Pool, Roster, Team};
 use std::sync::Arc;
 use std::time::Instant;
@@ -29,7 +30,7 @@ use tensor::{DType, Error, Result, Tensor};
 
 /// An engine's loaded code, and the threads that run it.
 pub(crate) struct Kernels {
-    /// Entry points within `_library`, in the order of [`Plan::kernels`].
+    /// Entry points within `_library`, in the order of [`plan::Plan::kernels`].
     entries: Vec<CpuKernel>,
     pool: Arc<Pool>,
     _library: Library,
@@ -56,6 +57,7 @@ pub(crate) struct Runner {
     executor: Executor<Block>,
     scratch: Scratch,
     roster: Roster,
+    routines: Routines,
     /// Room for an aligned copy of each input.
     copies: Vec<Block>,
     /// One for each output.
@@ -65,12 +67,14 @@ pub(crate) struct Runner {
 }
 
 impl Runner {
-    pub fn new(plan: &Plan, kernels: &Arc<Kernels>) -> Self {
+    pub fn new(engine: &Loaded, kernels: &Arc<Kernels>) -> Self {
+        let plan = engine.file.plan();
         Self {
             kernels: kernels.clone(),
             executor: Executor::new(plan),
             scratch: Scratch::new(kernels.threads()),
             roster: Roster::default(),
+            routines: Routines::new(&engine.libraries),
             copies: plan.inputs.iter().map(|_| Block::default()).collect(),
             spares: plan.outputs.iter().map(|_| Spare::default()).collect(),
             weights: None,
@@ -109,6 +113,8 @@ impl Runner {
             entries: &self.kernels.entries,
             weights: self.weights.unwrap_or(Span::of(engine.file.weights())),
             scratch: &mut self.scratch,
+            routines: &mut self.routines,
+            threads: self.kernels.threads(),
             team: Team::new(&self.kernels.pool, &mut self.roster),
             timings: observers.timings.map(|timings| (timings, Instant::now())),
         };
@@ -131,6 +137,8 @@ struct Run<'a> {
     entries: &'a [CpuKernel],
     weights: Span,
     scratch: &'a mut Scratch,
+    routines: &'a mut Routines,
+    threads: usize,
     team: Team<'a>,
     /// With the time at which the run began.
     timings: Option<(&'a mut Vec<Timing>, Instant)>,
@@ -157,10 +165,19 @@ impl Device for Run<'_> {
         block.grow(bytes)
     }
 
-    unsafe fn launch(&mut self, _: usize, launch: &Launch, call: &Call) -> Result<()> {
+    unsafe fn launch(&mut self, step: usize, launch: &Launch, call: &Call) -> Result<()> {
         let start = self.timings.as_ref().map(|(_, began)| began.elapsed());
         // SAFETY: the caller vouches for the call, and the scratch memory was made for this engine's pool.
-        unsafe { launch::run(launch, self.entries[launch.kernel as usize], call, self.scratch, &mut self.team) }?;
+        unsafe {
+            match launch.external() {
+                None => launch::run(launch, self.entries[launch.kernel as usize], call, self.scratch, &mut self.team)?,
+                Some(_) if call.grid[0] == 0 => {}
+                Some(external) => {
+                    let at = Invocation::new(step, external, call, self.threads);
+                    self.routines.prepare_and_run(&at).map_err(|error| error.within(&launch.about.title))?;
+                }
+            }
+        }
         if let Some(((timings, began), start)) = self.timings.as_mut().zip(start)
             && let Some(timing) = timings.last_mut()
         {

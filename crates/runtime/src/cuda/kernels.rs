@@ -89,7 +89,7 @@ pub(crate) fn require_card(card: &Card, file: &EngineFile, code: &Code) -> Resul
     if !runs {
         return refuse(format!("which {card} cannot run"));
     }
-    for launch in plan.as_deref().unwrap_or(file.plan()).launches() {
+    for launch in plan.as_deref().unwrap_or(file.plan()).launches().filter(|launch| launch.external().is_none()) {
         let (wanted, room) = (grid_of(launch)?.shared_bytes, card.shared_bytes);
         if wanted > room {
             return refuse(format!("and needs {wanted} bytes of shared memory where {card} has {room}"));
@@ -103,7 +103,7 @@ impl Kernels {
     pub fn load(card: &'static Card, file: &EngineFile, mut code: &[u8], lengths: &[u32], jobs: usize) -> Result<Self> {
         let plan = file.plan();
         let mut shared_bytes = vec![0; plan.kernels.len()];
-        for launch in plan.launches() {
+        for launch in plan.launches().filter(|launch| launch.external().is_none()) {
             let most = &mut shared_bytes[launch.kernel as usize];
             *most = grid_of(launch)?.shared_bytes.max(*most);
         }

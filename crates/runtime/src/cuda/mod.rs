@@ -2,6 +2,7 @@
 
 mod batch;
 mod driver;
+mod external;
 mod graph;
 mod kernels;
 mod memory;

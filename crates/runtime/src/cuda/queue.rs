@@ -5,6 +5,7 @@
 
 use super::batch::{Batch, History, Kind, Node};
 use super::driver::Status;
+use super::external::External;
 use super::graph::{Graph, GraphBuilder};
 use super::kernels::{Kernels, grid_of};
 use super::memory::{Block, Pinned, address};
@@ -13,9 +14,11 @@ use super::tensor_map;
 use super::work::{Kernel, Work};
 use crate::Timing;
 use crate::device::{Call, Device, Memory, Span, failed_check};
+use crate::external::{Invocation, Libraries, Routines};
 use crate::program::{Instruction, Program};
 use cudarc::driver::sys;
 use plan::{ALIGNMENT, About, Launch};
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 use tensor::{Error, Result};
@@ -38,10 +41,11 @@ pub(super) struct Queue {
     history: History,
     predecessors: Vec<usize>,
     stopwatch: Option<Stopwatch>,
+    pub routines: RefCell<Routines>,
 }
 
 impl Queue {
-    pub fn new(kernels: Arc<Kernels>, stream: sys::CUstream) -> Result<Self> {
+    pub fn new(kernels: Arc<Kernels>, libraries: &Libraries, stream: sys::CUstream) -> Result<Self> {
         Ok(Self {
             status: Block::holding(kernels.card, &[0; 2 * ALIGNMENT])?,
             kernels,
@@ -53,6 +57,7 @@ impl Queue {
             history: History::default(),
             predecessors: Vec::new(),
             stopwatch: None,
+            routines: Routines::new(libraries).into(),
         })
     }
 
@@ -93,12 +98,15 @@ impl Queue {
         Err(failed_check(launch_at(program, (failure >> 32) as usize)?, failure as u32 as usize, value))
     }
 
-    fn work<'a>(&self, program: &Program, node: &Node<'a>) -> Result<Work<'a>> {
+    fn work<'a>(&'a self, program: &'a Program, node: &Node<'a>) -> Result<Work<'a>> {
         let launch = match (node.kind, node.words, &self.stopwatch) {
             (Kind::Copy, &[from, to, bytes], _) => return Ok(Work::Copy { from, to, bytes: bytes as usize }),
             (Kind::Stamp, slot, Some(stopwatch)) => return Ok(stopwatch.stamp(slot)),
             _ => launch_at(program, node.step)?,
         };
+        if let Some(call) = launch.external() {
+            return Ok(Work::External(External::new(&self.routines, node, call)));
+        }
         let (grid, mut words) = (grid_of(launch)?, node.words.iter());
         let mut next = || words.next().copied().unwrap_or_default();
         let blocks = next() as u32;
@@ -187,6 +195,24 @@ impl Run<'_> {
         Ok(self.graph.filter(|_| self.batches == 1 && self.program.is_straight))
     }
 
+    /// A library may time its alternatives on the real operands, so the steps before it are submitted first.
+    ///
+    /// # Safety
+    /// As for [`Device::launch`].
+    unsafe fn prepare(&mut self, at: Invocation) -> Result<()> {
+        if self.queue.routines.get_mut().is_prepared(&at) {
+            return Ok(());
+        }
+        self.barrier()?;
+        if self.queue.routines.get_mut().is_full(at.step) {
+            // No graph may outlive the routines that were captured in it.
+            self.queue.drain()?;
+            self.queue.history = History::default();
+        }
+        // SAFETY: the caller vouches for the buffers, and the stream is valid during a run.
+        unsafe { self.queue.routines.get_mut().prepare(&Invocation { stream: self.queue.stream.cast(), ..at }) }
+    }
+
     fn record(&mut self, step: usize, kind: Kind, words: impl IntoIterator<Item = u64>) {
         let Queue { batch, predecessors, stopwatch, .. } = self.queue;
         batch.predecessors(self.program, step, predecessors);
@@ -244,6 +270,11 @@ impl Device for Run<'_> {
                 .help("use smaller inputs"));
         }
         if call.grid[0] > 0 {
+            if let Some(external) = launch.external() {
+                // SAFETY: the caller's promises are the same.
+                unsafe { self.prepare(Invocation::new(step, external, call, 1)) }
+                    .map_err(|error| error.within(&launch.about.title))?;
+            }
             let addresses = call.pointers.iter().map(|pointer| pointer.addr());
             let unsigned = call.grid.iter().copied().chain(addresses).map(|word| word as u64);
             let status = (!launch.checks.is_empty()).then_some([address(self.queue.status.span()), step as u64]);

@@ -45,13 +45,13 @@ pub(crate) struct Runner {
 }
 
 impl Runner {
-    pub fn new(plan: &Plan, kernels: &Arc<Kernels>) -> Result<Self> {
-        let (card, _current) = (kernels.card, kernels.card.enter()?);
+    pub fn new(engine: &Loaded, kernels: &Arc<Kernels>) -> Result<Self> {
+        let (plan, card, _current) = (engine.file.plan(), kernels.card, kernels.card.enter()?);
         let stream = card.stream()?;
         Ok(Self {
             card,
             executor: Executor::new(plan),
-            queue: Queue::new(kernels.clone(), stream.handle)?,
+            queue: Queue::new(kernels.clone(), &engine.libraries, stream.handle)?,
             replay: None,
             inputs: plan.inputs.iter().map(|_| Default::default()).collect(),
             outputs: plan.outputs.iter().map(|_| Pinned::default()).collect(),
@@ -207,6 +207,7 @@ impl Drop for Runner {
         if let Ok(_current) = self.card.enter() {
             // SAFETY: the event is ours. Its run may still be using the memory that is about to be freed.
             unsafe { sys::cuEventSynchronize(self.enqueued.handle) };
+            self.queue.routines.get_mut().clear();
         }
     }
 }

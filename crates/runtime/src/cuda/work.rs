@@ -1,10 +1,11 @@
 //! One piece of work for a card, put on a stream or into a graph. The card must have been entered.
 
 use super::driver::{Card, Status, fetch};
+use super::external::External;
 use cudarc::driver::sys;
 use std::ffi::c_void;
 use std::ptr::null_mut;
-use tensor::Result;
+use tensor::{Error, Result};
 
 pub(super) struct Kernel<'a> {
     pub function: sys::CUfunction,
@@ -31,6 +32,7 @@ impl Kernel<'_> {
 pub(super) enum Work<'a> {
     Kernel(Kernel<'a>),
     Copy { from: u64, to: u64, bytes: usize },
+    External(External<'a>),
 }
 
 impl Work<'_> {
@@ -39,6 +41,8 @@ impl Work<'_> {
     pub unsafe fn submit(&self, stream: sys::CUstream) -> Result<()> {
         let kernel = match *self {
             Self::Kernel(ref kernel) => kernel,
+            // SAFETY: the caller promised it.
+            Self::External(ref call) => return unsafe { call.submit(stream) },
             Self::Copy { from, to, bytes } => {
                 // SAFETY: the caller promised it.
                 return unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, bytes, stream) }.or_cannot("copy on the device");
@@ -73,6 +77,7 @@ impl Work<'_> {
     pub unsafe fn add_to(&self, card: &Card, graph: sys::CUgraph) -> Result<sys::CUgraphNode> {
         const ACTION: &str = "add to a CUDA graph";
         match *self {
+            Self::External(_) => Err(Error::internal("a library's call is captured, not added")),
             Self::Kernel(ref kernel) => {
                 let mut parameters = kernel.parameters();
                 let node = sys::CUDA_KERNEL_NODE_PARAMS {

@@ -1,0 +1,27 @@
+//! cuBLASLt, cuDNN, oneDNN and OpenBLAS as [`Library`]s. Each is loaded when it is first needed, and no header is.
+
+mod binding;
+mod card;
+mod cublaslt;
+mod cudnn;
+mod layout;
+mod onednn;
+mod openblas;
+
+use offload::Library;
+use std::sync::Arc;
+
+/// oneDNN and OpenBLAS, whether or not they are installed.
+pub fn for_cpu() -> Vec<Arc<dyn Library>> {
+    vec![Arc::new(onednn::OneDnn), Arc::new(openblas::OpenBlas)]
+}
+
+/// cuBLASLt and cuDNN, whether or not they are installed.
+pub fn for_cuda() -> Vec<Arc<dyn Library>> {
+    vec![Arc::new(cublaslt::CublasLt), Arc::new(cudnn::Cudnn)]
+}
+
+/// `cublaslt`, `cudnn`, `onednn` or `openblas`.
+pub fn named(name: &str) -> Option<Arc<dyn Library>> {
+    for_cpu().into_iter().chain(for_cuda()).find(|library| library.name() == name)
+}
