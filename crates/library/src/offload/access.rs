@@ -90,7 +90,8 @@ impl Axes {
         let (sizes, mut extent) = (self.sizes(), Expr::ONE);
         for axis in self.order().into_iter().rev() {
             let stride = strides[axis].get_or_insert_with(|| extent.clone());
-            extent = extent.at_least(&*stride * &sizes[axis]);
+            let end = &*stride * &sizes[axis];
+            extent = if *stride == extent { end } else { end.at_least(extent) };
         }
         strides.into_iter().flatten().collect()
     }

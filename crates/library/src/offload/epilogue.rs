@@ -90,12 +90,17 @@ impl Prefix {
             self.bias = Some(Access { axes: Axes::of_each(columns), index, ..access });
             return Some(());
         }
-        let is_computed = job.role(access.root) == Role::Inlined;
-        let addend = match scaled(job.graph, access.root).filter(|(_, by)| is_computed && by.is_normal()) {
-            Some((x, by)) => (Access::new(job, x, access.axes, access.index), by),
-            None => (access, 1.0),
+        let is_computed = |access: &Access| job.role(access.root) == Role::Inlined;
+        let behind = |access: Access, x| Access::new(job, x, access.axes, access.index);
+        let (mut addend, scale) = match scaled(job.graph, access.root) {
+            Some((x, by)) if is_computed(&access) && by.is_normal() => (behind(access, x), by),
+            _ => (access, 1.0),
         };
+        let narrower = float_cast(job.graph, addend.root).filter(|&x| job.graph.dtype(x).size() < addend.dtype.size());
+        if let Some(x) = narrower.filter(|_| is_computed(&addend)) {
+            addend = behind(addend, x);
+        }
         // Copying an addend would cost as much as adding it afterwards.
-        (job.role(addend.0.root) != Role::Inlined && self.addend.replace(addend).is_none()).then_some(())
+        (!is_computed(&addend) && self.addend.replace((addend, scale)).is_none()).then_some(())
     }
 }
