@@ -37,12 +37,15 @@ pub(crate) struct Invocation<'a> {
     pub buffers: &'a [*mut u8],
     pub stream: *mut c_void,
     pub threads: usize,
+    /// Tells apart the copies of the weights that a [`crate::Repeater`] rotates through. Each gets its own routine,
+    /// so that a library's rearranged weights leave the caches too.
+    pub copy: usize,
 }
 
 impl<'a> Invocation<'a> {
-    /// Without a stream.
-    pub fn new(step: usize, call: &'a ExternalCall, placed: &'a crate::device::Call, threads: usize) -> Self {
-        Self { step, call, numbers: &placed.grid, buffers: &placed.pointers, stream: std::ptr::null_mut(), threads }
+    /// On one thread, without a stream.
+    pub fn new(step: usize, call: &'a ExternalCall, numbers: &'a [usize], buffers: &'a [*mut u8]) -> Self {
+        Self { step, call, numbers, buffers, stream: std::ptr::null_mut(), threads: 1, copy: 0 }
     }
 
     fn sizes(&self) -> &[usize] {
@@ -58,8 +61,8 @@ struct Prepared {
 /// A context's routines.
 pub(crate) struct Routines {
     libraries: Libraries,
-    /// By step, the oldest first.
-    prepared: BTreeMap<usize, Vec<Prepared>>,
+    /// By step and copy, the oldest first.
+    prepared: BTreeMap<(usize, usize), Vec<Prepared>>,
     /// Kept between calls, so that they allocate nothing.
     pointers: Vec<*const u8>,
 }
@@ -70,12 +73,14 @@ impl Routines {
     }
 
     pub fn is_prepared(&self, at: &Invocation) -> bool {
-        self.prepared.get(&at.step).is_some_and(|known| known.iter().any(|known| *known.sizes == *at.sizes()))
+        self.prepared
+            .get(&(at.step, at.copy))
+            .is_some_and(|known| known.iter().any(|known| *known.sizes == *at.sizes()))
     }
 
     /// Whether preparing this step again drops one of its routines.
-    pub fn is_full(&self, step: usize) -> bool {
-        self.prepared.get(&step).is_some_and(|known| known.len() == MOST_PREPARED)
+    pub fn is_full(&self, at: &Invocation) -> bool {
+        self.prepared.get(&(at.step, at.copy)).is_some_and(|known| known.len() == MOST_PREPARED)
     }
 
     pub fn clear(&mut self) {
@@ -93,8 +98,8 @@ impl Routines {
         }
         // SAFETY: the caller promised it.
         let routine = unsafe { self.libraries[name].prepare(&pattern, &arguments(at, &mut self.pointers)) }?;
-        let dropped = usize::from(self.is_full(at.step));
-        let known = self.prepared.entry(at.step).or_default();
+        let dropped = usize::from(self.is_full(at));
+        let known = self.prepared.entry((at.step, at.copy)).or_default();
         known.drain(..dropped);
         known.push(Prepared { sizes: at.sizes().into(), routine });
         Ok(())
@@ -115,7 +120,7 @@ impl Routines {
     /// # Safety
     /// As for [`Self::prepare`], which must have been called.
     pub unsafe fn run(&mut self, at: &Invocation) -> Result<()> {
-        let mut known = self.prepared.get_mut(&at.step).into_iter().flatten();
+        let mut known = self.prepared.get_mut(&(at.step, at.copy)).into_iter().flatten();
         let prepared = known.rfind(|known| *known.sizes == *at.sizes());
         let prepared = prepared.ok_or_else(|| Error::internal("a library is called before it is prepared"))?;
         // SAFETY: the caller promised it, and the routine was prepared for these sizes.

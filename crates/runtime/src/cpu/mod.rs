@@ -173,7 +173,8 @@ impl Device for Run<'_> {
                 None => launch::run(launch, self.entries[launch.kernel as usize], call, self.scratch, &mut self.team)?,
                 Some(_) if call.grid[0] == 0 => {}
                 Some(external) => {
-                    let at = Invocation::new(step, external, call, self.threads);
+                    let mut at = Invocation::new(step, external, &call.grid, &call.pointers);
+                    (at.threads, at.copy) = (self.threads, self.weights.start.addr());
                     self.routines.prepare_and_run(&at).map_err(|error| error.within(&launch.about.title))?;
                 }
             }

@@ -20,7 +20,7 @@ pub(crate) struct Trains {
 
 impl Trains {
     pub fn new(engine: &Loaded, kernels: &Arc<Kernels>, inputs: Inputs, bytes: usize) -> Result<Self> {
-        let (mut runner, mut memory) = (Runner::new(engine.file.plan(), kernels), Block::default());
+        let (mut runner, mut memory) = (Runner::new(engine, kernels), Block::default());
         inputs::bind_tensors(engine, inputs, &mut runner.executor.symbols)?;
         memory.reserve(bytes)?;
         // SAFETY: the block is ours.

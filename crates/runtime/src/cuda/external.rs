@@ -28,11 +28,9 @@ impl<'a> External<'a> {
     /// # Safety
     /// The stream must be valid, and so must the buffers until the work is done.
     pub unsafe fn submit(&self, stream: sys::CUstream) -> Result<()> {
-        let &Self { routines, step, call, ref numbers, ref buffers } = self;
+        let at = Invocation::new(self.step, self.call, &self.numbers, &self.buffers);
         // SAFETY: the caller promised it.
-        unsafe {
-            routines.borrow_mut().run(&Invocation { step, call, numbers, buffers, stream: stream.cast(), threads: 1 })
-        }
+        unsafe { self.routines.borrow_mut().run(&Invocation { stream: stream.cast(), ..at }) }
     }
 
     /// Adds the library's nodes after some of the graph's, and gives the last of them, each with whether it is a kernel.

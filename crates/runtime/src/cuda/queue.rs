@@ -204,7 +204,7 @@ impl Run<'_> {
             return Ok(());
         }
         self.barrier()?;
-        if self.queue.routines.get_mut().is_full(at.step) {
+        if self.queue.routines.get_mut().is_full(&at) {
             // No graph may outlive the routines that were captured in it.
             self.queue.drain()?;
             self.queue.history = History::default();
@@ -272,7 +272,7 @@ impl Device for Run<'_> {
         if call.grid[0] > 0 {
             if let Some(external) = launch.external() {
                 // SAFETY: the caller's promises are the same.
-                unsafe { self.prepare(Invocation::new(step, external, call, 1)) }
+                unsafe { self.prepare(Invocation::new(step, external, &call.grid, &call.pointers)) }
                     .map_err(|error| error.within(&launch.about.title))?;
             }
             let addresses = call.pointers.iter().map(|pointer| pointer.addr());

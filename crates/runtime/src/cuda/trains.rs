@@ -24,7 +24,7 @@ pub(crate) struct Trains {
 
 impl Trains {
     pub fn new(engine: &Loaded, kernels: &Arc<Kernels>, inputs: Inputs, bytes: usize) -> Result<Self> {
-        let (mut runner, _current) = (Runner::new(engine.file.plan(), kernels)?, kernels.card.enter()?);
+        let (mut runner, _current) = (Runner::new(engine, kernels)?, kernels.card.enter()?);
         inputs::bind_tensors(engine, inputs, &mut runner.executor.symbols)?;
         Ok(Self { train: None, runner, memory: Block::new(kernels.card, bytes)? })
     }
@@ -80,6 +80,11 @@ impl Track for Trains {
         let Runner { card, executor, queue, .. } = &mut self.runner;
         let _current = card.enter()?;
         let (mut builder, mut count, mut ends) = (GraphBuilder::new(card)?, 0, Vec::new());
+        // Preparing a library cuts a run into several batches, so a run of its own does that first.
+        if let Some(set) = sets.first().filter(|_| !engine.libraries.is_empty()) {
+            queue.weights = Some(set.lend_to(&mut executor.buffers));
+            executor.execute(engine, &mut queue.begin(&engine.program, None)?, None)?;
+        }
         for set in &sets {
             queue.weights = Some(set.lend_to(&mut executor.buffers));
             executor.execute(engine, &mut queue.begin(&engine.program, None)?, None)?;
