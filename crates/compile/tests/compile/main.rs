@@ -3,3 +3,4 @@
 mod cases;
 mod cpu;
 mod gpu;
+mod offload;

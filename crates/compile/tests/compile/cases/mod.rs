@@ -9,6 +9,7 @@ mod elementwise;
 mod judge;
 mod movement;
 mod networks;
+mod patterns;
 mod products;
 mod rows;
 
@@ -61,6 +62,9 @@ families! {
     CAST elementwise::cast,
     CONTROL control::control,
     NETWORK networks::network,
+    SCALED_PRODUCT patterns::scaled_product,
+    BYTE_PRODUCT patterns::byte_product,
+    GROUPED_ATTENTION patterns::grouped_attention,
 }
 
 impl Family {

@@ -87,7 +87,7 @@ impl fmt::Display for Trial {
     }
 }
 
-fn cases(count: u64) -> Range<u64> {
+pub fn cases(count: u64) -> Range<u64> {
     let Ok(text) = std::env::var("TILEWRIGHT_CASES") else { return 0..count };
     let range = text.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
     range.expect("TILEWRIGHT_CASES should be FIRST..END")
