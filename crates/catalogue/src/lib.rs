@@ -11,6 +11,7 @@ mod instance;
 mod operations;
 mod problem;
 mod profiler;
+mod providers;
 mod reference;
 mod report;
 mod sum;

@@ -20,6 +20,8 @@ use tensor::{Error, ErrorKind, Result, Tensor};
 /// Problems are prepared together, and kernels loaded together, up to about so much memory.
 const BYTES_AT_ONCE: f64 = (2_u64 << 30) as f64;
 const KERNELS_AT_ONCE: usize = 16;
+/// How long a library's threads may stay busy after its last call.
+const SPINNING: Duration = Duration::from_millis(60);
 
 pub type Simulator = fn(&Lowered, &[Tensor], &Gpu) -> Result<Vec<Tensor>>;
 
@@ -35,7 +37,7 @@ pub enum Action<'a> {
 }
 
 pub struct Profiler<'a> {
-    /// Its jobs are also the threads that run.
+    /// Its jobs are also the threads that run. Each library of its choices gets a row of its own.
     pub settings: Settings<'a>,
     pub selection: Selection,
     pub distribution: Distribution,
@@ -95,7 +97,9 @@ impl Profiler<'_> {
 
     fn prepare(&self, problem: &Problem) -> Result<Prepared> {
         let instance = Instance::new(problem, &self.settings.target, self.distribution, self.seed)?;
-        let entries = instance.entries(&self.selection, &self.settings.choices)?;
+        let own = Choices { libraries: Default::default(), ..self.settings.choices.clone() };
+        let mut entries = instance.entries(&self.selection, &own)?;
+        entries.extend(instance.library_entries(&self.settings.choices, matches!(self.action, Action::Run { .. }))?);
         let first = entries.first().and_then(|entry| entry.choices.as_ref().ok());
         let coverage = self.coverage.filter(|_| !matches!(self.action, Action::List));
         let reference = coverage.map(|coverage| Reference::new(&instance, coverage, self.seed, self.settings.jobs));
@@ -141,7 +145,9 @@ impl Profiler<'_> {
                 if report.peak.is_none() {
                     report.peak = Some(summit.measure(engine, &prepared.instance)?);
                 }
-                for (row, time) in rows.into_iter().zip(timer.in_turns(&mut repeaters, Duration::ZERO)?) {
+                let has_rival_threads = engine.threads() > 1 && rows.iter().any(|row| !row.is_own());
+                let pause = if has_rival_threads { SPINNING } else { Duration::ZERO };
+                for (row, time) in rows.into_iter().zip(timer.in_turns(&mut repeaters, pause)?) {
                     row.time.get_or_insert(time);
                 }
             }

@@ -62,10 +62,10 @@ pub struct Shared {
     /// The tuning records to follow and add to [default: records.txt in the cache's folder]
     #[arg(long, value_name = "FILE")]
     records: Option<PathBuf>,
-    /// Let the vendors' libraries compete in tuning, and follow the records that name them
+    /// Let the vendors' libraries compete: in tuning and its records, or as rows of `kernels`
     #[arg(long)]
     libraries: bool,
-    /// Give these libraries all that they claim, without tuning
+    /// Give these libraries all that they claim, without tuning; in `kernels`, a row each
     #[arg(long, value_name = "LIBRARY,...", value_delimiter = ',', conflicts_with = "libraries", value_parser = PossibleValuesParser::new(crate::libraries::names()))]
     offload: Vec<String>,
     /// The threads that run or build [default: all that the process may use]

@@ -15,6 +15,7 @@ use tensor::{DType, Error, Result};
 const WORKSPACE_BYTES: usize = 32 << 20;
 const POINTER_ALIGNMENT: u32 = 16;
 
+const NOT_SUPPORTED: Status = 15;
 const LAYOUT_BATCH_COUNT: c_int = 5;
 const LAYOUT_BATCH_STRIDE: c_int = 6;
 const TRANSPOSE_FIRST: c_int = 3;
@@ -151,8 +152,10 @@ impl Library for CublasLt {
 
 impl Api {
     fn check(&self, status: Status) -> Result<()> {
-        if status == 0 {
-            return Ok(());
+        match status {
+            0 => return Ok(()),
+            NOT_SUPPORTED => return Err(unclaimed("cuBLASLt")),
+            _ => {}
         }
         // SAFETY: it gives a static C string for any number.
         let reason = unsafe { CStr::from_ptr((self.cublasLtGetStatusString)(status)) }.to_string_lossy();

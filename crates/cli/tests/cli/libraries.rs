@@ -34,6 +34,26 @@ fn a_record_that_names_a_library_counts_only_with_the_option() {
 }
 
 #[test]
+fn a_library_that_cannot_run_has_a_row_that_says_why() {
+    let sandbox = Sandbox::new();
+    let rows = ["passed", "skipped", "oneDNN 3 at absent", "OpenBLAS at absent"];
+    without_onednn(&sandbox, "kernels gemm --m 8 --n 8 --k 8 --time 0 --libraries").prints(&rows);
+    sandbox.run("kernels attention --list --offload onednn").prints(&["onednn claims no part"]);
+    sandbox
+        .run("kernels gemm --list --best 1 --type int8 --target cuda --arch sm_90 --libraries")
+        .prints(&["cublaslt+own"]);
+}
+
+#[test]
+#[ignore = "needs oneDNN and OpenBLAS"]
+fn vendors_on_cpu_are_rows_of_the_profiler() {
+    let sweep = "kernels gemm --m 1,37 --n 24 --k 19 --transpose nn,tt --beta 0,2 --time 0.003 --threads 1 --libraries";
+    let printed = Sandbox::new().run(&format!("{sweep} --format csv")).prints(&[]).0.stdout.clone();
+    let passed = |row: &str| String::from_utf8_lossy(&printed).matches(&format!(",{row},,passed,")).count();
+    assert_eq!(["onednn", "openblas"].map(passed), [8, 8]);
+}
+
+#[test]
 #[ignore = "needs oneDNN and OpenBLAS"]
 fn vendors_on_cpu_are_verified_profiled_and_tuned() {
     let sandbox = Sandbox::new();

@@ -37,14 +37,21 @@ impl Anchor {
             anchor.narrow_inputs = pair.map(|(left, right)| vec![left, right]);
         }
         anchor.problem += &format!(" {}", anchor.narrow_inputs.as_ref().unwrap_or(&anchor.inputs)[0].dtype);
+        let output = anchor.output.fine();
         let is_usable =
-            |input: &Access| input.is_evaluable(job) && input.axes.fine().iter().all(|size| size.usual() > 0);
+            |input: &Access| input.is_evaluable(job) && input.axes.fine().iter().all(|size| is_filled(size, &output));
         anchor.inputs.iter().all(is_usable).then_some(anchor)
     }
 
     fn new(value: Value, operation: Operation, inputs: Vec<Access>, output: Axes, summary: Summary) -> Self {
         Self { value, operation, inputs, narrow_inputs: None, output, problem: summary.title, flops: summary.flops }
     }
+}
+
+/// Whether a size is above zero whenever the output has elements. Libraries disagree about sums over nothing.
+fn is_filled(size: &Expr, output: &[Expr]) -> bool {
+    let vanishes_too = |other: &Expr| size.as_var().is_some_and(|var| other.with(var, 0).never_exceeds(0));
+    Expr::ONE.never_exceeds(size) || output.iter().any(|other| other.never_exceeds(size) || vanishes_too(other))
 }
 
 fn summary(product: &Product) -> Summary {

@@ -121,6 +121,7 @@ pub enum Choice {
     ReductionMode = 18,
 }
 
+const NOT_SUPPORTED: std::ops::Range<Status> = 3000..4000;
 const INTEGER: c_int = 3;
 const DESCRIPTOR: c_int = 15;
 
@@ -150,7 +151,9 @@ impl Api {
             CStr::from_ptr((self.cudnnGetErrorString)(status)).to_string_lossy()
         };
         let detail = CStr::from_bytes_until_nul(&detail).unwrap_or_default().to_string_lossy();
-        Err(Error::environment(format!("cuDNN failed: {name} {}", detail.trim()))
+        let error: fn(String) -> Error =
+            if NOT_SUPPORTED.contains(&status) { Error::unsupported } else { Error::environment };
+        Err(error(format!("cuDNN failed: {name} {}", detail.trim()))
             .help("set CUDNN_LOGLEVEL_DBG=2 and CUDNN_LOGDEST_DBG=stderr to see more"))
     }
 

@@ -18,7 +18,8 @@ use tilewright::Options;
 use tilewright::compiler::{Goal, open_cache};
 
 /// The shared options that mean something without a model.
-const SHARED: [&str; 8] = ["target", "device", "arch", "threads", "cache_dir", "cache_limit", "verbose", "quiet"];
+const SHARED: [&str; 10] =
+    ["libraries", "offload", "target", "device", "arch", "threads", "cache_dir", "cache_limit", "verbose", "quiet"];
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Verify {
@@ -173,7 +174,7 @@ impl Profiling {
         let profiler = Profiler {
             settings: Settings {
                 ptx: goal.ptx,
-                choices: Choices::default(),
+                choices: Choices { libraries: goal.choices.libraries, ..Choices::default() },
                 cache: Some(&cache),
                 jobs: options.thread_count(),
                 ..Settings::new(goal.target)
