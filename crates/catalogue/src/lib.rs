@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod arguments;
+mod blas;
 mod data;
 mod entries;
 mod instance;
@@ -19,6 +20,7 @@ mod timing;
 mod types;
 
 pub use arguments::{Argument, Domain, Parameter};
+pub use blas::GemmCall;
 pub use data::Distribution;
 pub use entries::{Demands, Entry, Selection, build};
 pub use instance::Instance;

@@ -21,6 +21,8 @@
 #![warn(missing_docs)]
 
 #[cfg(feature = "compiler")]
+mod blas;
+#[cfg(feature = "compiler")]
 #[doc(hidden)]
 pub mod compiler;
 mod device;
@@ -37,6 +39,8 @@ mod refit;
 #[cfg(feature = "compiler")]
 mod tuning;
 
+#[cfg(feature = "compiler")]
+pub use blas::{Blas, Gemm};
 pub use device::DeviceContext;
 pub use engine::{Dim, Engine, Port};
 #[cfg(feature = "compiler")]

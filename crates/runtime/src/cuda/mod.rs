@@ -35,6 +35,14 @@ impl DeviceTensor {
     pub fn new(address: u64, dtype: DType, shape: &[usize]) -> Self {
         Self { address, dtype, shape: shape.into() }
     }
+
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
 }
 
 /// Room for an output in a GPU's memory, which its maker owns.

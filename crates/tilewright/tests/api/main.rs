@@ -1,5 +1,6 @@
 #![cfg(feature = "compiler")]
 
+mod blas;
 mod models;
 mod on_card;
 

@@ -2,7 +2,7 @@
 
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr};
 use std::sync::Arc;
-use tilewright::{DType, DeviceMemory, DeviceTensor, Engine, ErrorKind, Target, Tensor};
+use tilewright::{Blas, DType, DeviceMemory, DeviceTensor, Engine, ErrorKind, Gemm, Target, Tensor};
 
 const DIGITS: &[u8] = include_bytes!("../../../../examples/digits/model.onnx");
 /// Gives the `rows` of `x`, and the positions of the elements of `x` that are not zero.
@@ -84,5 +84,28 @@ fn runs_on_the_callers_memory_and_streams() {
         let got = stream.clone_dtoh(output).unwrap();
         context.synchronize().unwrap();
         assert_eq!(Tensor::new(&[5, 10], got).unwrap(), engine.run(&[("image", given)]).unwrap()[0]);
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA card"]
+fn a_product_runs_on_the_callers_memory() {
+    let (folder, card) = (tempfile::tempdir().unwrap(), CudaContext::new(0).unwrap());
+    let (mut options, stream) = (super::options(folder.path()), card.new_stream().unwrap());
+    options.target = Some(Target::Cuda);
+    let (mut blas, values) = (Blas::new(&options).unwrap(), (0..96 * 40).map(|at| (at % 7) as f32).collect::<Vec<_>>());
+    let [a, result] = [&values[..], &[0.0; 96 * 96]].map(|values| stream.clone_htod(values).unwrap());
+    let on_device = |memory, shape: &[usize]| DeviceTensor::new(address(memory, &stream), DType::F32, shape);
+    let alphas = [2.0_f32, -3.0].map(|alpha| (alpha, stream.clone_htod(&[alpha]).unwrap()));
+    for (alpha, factor) in alphas.iter().cycle().take(6) {
+        let gemm = Gemm::new(on_device(&a, &[96, 40]), on_device(&a, &[96, 40])).transposed(false, true);
+        let (gemm, room) =
+            (gemm.scaled(on_device(factor, &[])), DeviceMemory::new(address(&result, &stream), 96 * 96 * 4));
+        // SAFETY: the memory and the stream are the primary context's, and outlive the run.
+        assert_eq!(unsafe { blas.enqueue_gemm(&gemm, room, stream.cu_stream().cast()) }.unwrap(), [96, 96]);
+        let rows = || values.chunks(40);
+        let dot = |a: &[f32], b: &[f32]| alpha * a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
+        let expected: Vec<_> = rows().flat_map(|a| rows().map(move |b| dot(a, b))).collect();
+        assert_eq!(stream.clone_dtoh(&result).unwrap(), expected);
     }
 }
