@@ -11,6 +11,7 @@ mod excerpt;
 mod interpret;
 mod ir;
 mod op;
+mod positional;
 mod prune;
 mod query;
 #[cfg(test)]
@@ -23,5 +24,6 @@ pub use builder::Builder;
 pub use interpret::{evaluate_constant, evaluate_recipe, interpret, interpret_watched};
 pub use ir::{Graph, Node, Port, Requirement, Type, Value};
 pub use op::*;
+pub use positional::Margins;
 pub use query::constant_values;
 pub use verify::verify;

@@ -111,9 +111,14 @@ impl Gpu {
         self.capability == 90
     }
 
+    /// [`Self::tensor_rate`] for factors of any type.
+    pub fn tensor_rate_of(&self, factors: DType) -> usize {
+        if factors == DType::F64 { self.tensor_rate / 16 } else { self.tensor_rate * 2 / factors.size() }
+    }
+
     /// How many times the rate of `f32` without tensor cores they reach on dense operands of this type.
     pub fn tensor_speed_up(&self, operands: DType) -> f64 {
-        (self.tensor_rate * 2 / operands.size()) as f64 / self.scalar_rate as f64
+        self.tensor_rate_of(operands) as f64 / self.scalar_rate as f64
     }
 
     /// The most shared memory that a block can have while `resident` blocks share a multiprocessor.

@@ -1,7 +1,7 @@
 //! What only GPUs have: blocks of threads, shared memory, asynchronous copies and matrix instructions.
 //!
 //! Each instruction is one of PTX's, whose manual gives the fragment layouts. Fragments lie in private arrays at
-//! constant offsets: operands as `u32` words, and sums as `f32`.
+//! constant offsets: operands as `u32` words or as `f64`, and sums in the type that [`summed_as`] gives.
 
 use crate::{Array, Builder, Scope, Stmt, Val};
 use plan::TensorMap;
@@ -45,6 +45,35 @@ pub struct Element {
 impl Array {
     pub fn at(self, offset: impl Into<Expr>) -> Element {
         Element { array: self, offset: offset.into() }
+    }
+}
+
+/// The type of the sums of a matrix instruction.
+pub fn summed_as(factors: DType) -> DType {
+    if factors.is_integer() && factors.size() < 4 { DType::I32 } else { factors.computed_as() }
+}
+
+/// An operand of a warpgroup's product. In shared memory, its rows are as long as their array's swizzle.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GroupOperand {
+    pub first: Element,
+    pub form: Form,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Form {
+    /// Rows run along the depth. A private left operand is a fragment.
+    Plain,
+    /// For 16-bit elements: each row is a step of the depth, and goes on `panel` elements later.
+    Transposed { panel: usize },
+    /// For a 16-bit left operand: two of each four elements, which doubles the product's depth. The private word
+    /// `positions` says which, in the pair of each four lanes that has the number `selector`.
+    Sparse { positions: Element, selector: usize },
+}
+
+impl From<Element> for GroupOperand {
+    fn from(first: Element) -> Self {
+        Self { first, form: Form::Plain }
     }
 }
 
@@ -94,6 +123,11 @@ pub enum Instruction {
     /// `cp.async.bulk.tensor` of one piece of a tensor map, which reports its bytes to `barrier`. `taps` are the
     /// im2col offsets. With `multicast`, the piece and the report go to every block of the cluster.
     CopyPiece { to: Element, map: usize, coordinates: Vec<Expr>, taps: Vec<Expr>, barrier: Element, multicast: bool },
+    /// `cp.async.bulk.tensor` of one piece from shared memory, as a group of its own. What lies outside the map is
+    /// not written.
+    StorePiece { from: Element, map: usize, coordinates: Vec<Expr> },
+    /// `cp.async.bulk.wait_group.read`: all but the thread's last `pending` pieces have left shared memory.
+    AwaitPieces { pending: usize },
     /// `prefetch.tensormap`.
     PrefetchMap { map: usize },
     /// `fence.proxy.async`: orders ordinary shared-memory accesses before those of the copy engine and of warpgroups.
@@ -101,19 +135,8 @@ pub enum Instruction {
 
     /// `wgmma.fence`, before a warpgroup's products touch registers that other instructions have.
     GroupFence,
-    /// `wgmma.mma_async` of 64 rows and 32 bytes of depth. Shared operands name their first element; rows are as long
-    /// as their array's swizzle and run along the depth. A private `left` is a fragment. A `transposed` right
-    /// operand has 16-bit elements and a row for each step of the depth, which holds all the columns. Unless the
-    /// product `adds` to the sums, it replaces them.
-    GroupMma {
-        dtype: DType,
-        columns: usize,
-        sums: Element,
-        left: Element,
-        right: Element,
-        transposed: bool,
-        adds: bool,
-    },
+    /// `wgmma.mma_async` of 64 rows and 32 bytes of depth. Unless the product `adds` to the sums, it replaces them.
+    GroupMma { dtype: DType, columns: usize, sums: Element, left: GroupOperand, right: GroupOperand, adds: bool },
     /// `wgmma.commit_group`.
     GroupCommit,
     /// `wgmma.wait_group`. The `settled` private arrays may be read after it.
@@ -140,7 +163,9 @@ impl Instruction {
         match self {
             Self::CopyAsync { to, from, .. } => vec![to, from],
             Self::LoadMatrices { into, row, .. } => vec![into, row],
-            Self::Mma { sums, left, right, .. } | Self::GroupMma { sums, left, right, .. } => vec![sums, left, right],
+            Self::Mma { sums, left, right, .. } => vec![sums, left, right],
+            Self::GroupMma { sums, left, right, .. } => vec![sums, &left.first, &right.first],
+            Self::StorePiece { from, .. } => vec![from],
             Self::CopyPiece { to, barrier, .. } | Self::StoreRemote { to, barrier, .. } => vec![to, barrier],
             Self::InitBarrier { barrier, .. }
             | Self::Arrive { barrier, .. }
@@ -158,6 +183,7 @@ impl Instruction {
             Self::StoreRemote { rank, .. } | Self::ArriveRemote { rank, .. } => exprs.push(rank),
             Self::AwaitPhase { parity, .. } => exprs.push(parity),
             Self::CopyPiece { coordinates, taps, .. } => exprs.extend(coordinates.iter().chain(taps)),
+            Self::StorePiece { coordinates, .. } => exprs.extend(coordinates),
             _ => {}
         }
         exprs

@@ -113,10 +113,13 @@ impl Kernel {
 
     /// The type that it multiplies on tensor cores, if it uses them.
     pub fn tensor_operands(&self) -> Option<DType> {
-        let multiplies = |stmt: &Stmt, wanted| matches!(stmt, Stmt::Gpu(Instruction::Mma { dtype, .. } | Instruction::GroupMma { dtype, .. }) if *dtype == wanted);
-        [DType::F16, DType::BF16, DType::F32]
-            .into_iter()
-            .find(|&dtype| Stmt::any(&self.body, &|stmt| multiplies(stmt, dtype)))
+        let mut found = None;
+        Stmt::walk(&self.body, &mut |stmt| {
+            if let Stmt::Gpu(Instruction::Mma { dtype, .. } | Instruction::GroupMma { dtype, .. }) = stmt {
+                found = Some(*dtype);
+            }
+        });
+        found
     }
 }
 

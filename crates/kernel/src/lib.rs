@@ -19,7 +19,7 @@ mod verify;
 
 pub use builder::{Builder, Mutable};
 pub use defer::Deferred;
-pub use gpu::{BlockShape, Element, GpuGrid, Instruction, SWIZZLE_PERIOD};
+pub use gpu::{BlockShape, Element, Form, GpuGrid, GroupOperand, Instruction, SWIZZLE_PERIOD, summed_as};
 pub use ir::{Array, ArrayInfo, Grid, Kernel, Scope, Stmt};
 pub use lanes::Lanes;
 pub use schedule::{Loop, Schedule};

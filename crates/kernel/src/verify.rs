@@ -1,6 +1,8 @@
 //! Checks a kernel's types and scopes. Printers accept only what has passed.
 
-use crate::{Array, Binary, Element, Grid, Instruction, Kernel, Kind, Scope, Stmt, Ty, Unary, Val};
+use crate::{
+    Array, Binary, Element, Form, Grid, GroupOperand, Instruction, Kernel, Kind, Scope, Stmt, Ty, Unary, Val, summed_as,
+};
 use std::collections::HashMap;
 use tensor::expr::Name;
 use tensor::{DType, Error, Expr, Result, Var};
@@ -127,14 +129,24 @@ impl Checker<'_> {
                 shared(to) && is_argument && [4, 8, 16].contains(bytes) && valid.ty() == CONDITION
             }
             Instruction::LoadMatrices { into, count, row, .. } => registers(into, DType::U32, *count) && shared(row),
-            Instruction::Mma { sums, left, right, .. } => {
-                registers(sums, DType::F32, 4) && registers(left, DType::U32, 4) && registers(right, DType::U32, 2)
+            Instruction::Mma { dtype, sums, left, right } => {
+                let (word, count) = if *dtype == DType::F64 { (DType::F64, 1) } else { (DType::U32, 2) };
+                registers(sums, summed_as(*dtype), 4)
+                    && registers(left, word, 2 * count)
+                    && registers(right, word, count)
             }
-            Instruction::GroupMma { columns, sums, left, right, .. } => {
-                registers(sums, DType::F32, columns / 2)
-                    && (swizzled(left) || registers(left, DType::U32, 4))
-                    && swizzled(right)
+            Instruction::GroupMma { dtype, columns, sums, left, right, .. } => {
+                let fits = |operand: &GroupOperand, is_left: bool| match &operand.form {
+                    Form::Plain => swizzled(&operand.first) || is_left && registers(&operand.first, DType::U32, 4),
+                    _ if dtype.size() != 2 || !swizzled(&operand.first) => false,
+                    Form::Transposed { .. } => true,
+                    Form::Sparse { positions, selector } => {
+                        is_left && registers(positions, DType::U32, 1) && *selector < 2
+                    }
+                };
+                registers(sums, summed_as(*dtype), columns / 2) && fits(left, true) && fits(right, false)
             }
+            Instruction::StorePiece { from, .. } => shared(from),
             Instruction::CopyPiece { to, barrier, .. } => shared(to) && is_barrier(barrier),
             _ => instruction.elements().into_iter().all(is_barrier),
         }

@@ -4,6 +4,7 @@
 //! inlined is computed inside those loads and stores.
 #![forbid(unsafe_code)]
 
+mod band;
 pub mod collective;
 mod cpu;
 mod fused;
@@ -33,7 +34,7 @@ pub fn generate(job: &Job, target: &Target) -> Result<Vec<Generated>> {
 pub fn reads(graph: &Graph, anchor: Value, position: usize, target: &Target) -> Reading {
     match target {
         Target::Cpu(_) => cpu::reads(graph, anchor, position),
-        Target::Cuda(_) => gpu::reads(graph, anchor, position),
+        Target::Cuda(gpu) => gpu::reads(graph, anchor, position, gpu),
     }
 }
 

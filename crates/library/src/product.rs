@@ -3,6 +3,7 @@
 use graph::{Graph, Op, Value, WindowAxis};
 use tensor::{DType, Expr, Shape, shape};
 
+#[derive(Clone)]
 pub(crate) struct Product<'a> {
     pub left: Value,
     pub right: Value,

@@ -1,6 +1,6 @@
 //! Computes inlined values at an index.
 
-use super::{Site, operand_index};
+use super::Site;
 use crate::maths::{self, convert};
 use graph::{Binary, Op, Value};
 use kernel::{Lanes, Ty, Val};
@@ -81,12 +81,13 @@ impl<'a> Evaluator<'a> {
         let (graph, k) = (self.site.graph, &self.site.k);
         let operands = graph.operands(value);
         self.site.visited.borrow_mut().insert(value);
-        if let Some(index) = operand_index(graph, value, index) {
+        if let Some(index) = graph.operand_index(value, index) {
             return self.load(operands[0], &index);
         }
         let load_all = |values: &[Value]| values.iter().map(|&operand| self.load(operand, index)).collect::<Vec<_>>();
         match graph.op(value) {
             Op::Iota(expr) => k.keep(self.lanes.value(&expr.at(index))),
+            Op::Compare(_) if graph.compares_positions(value) => self.holds(&graph.margins(value, index).exprs[0]),
             Op::Symbolic(elements) => {
                 let position = k.keep(self.lanes.value(&shape::flatten(index, graph.shape(value))));
                 let pick = |rest, (at, element)| k.keep(position.equals(at).select(&Val::index(element), rest));
@@ -115,6 +116,22 @@ impl<'a> Evaluator<'a> {
             (Op::Cast, [x]) => convert::cast(k, x, graph.dtype(value)),
             (Op::Bitcast, [x]) => convert::bitcast(k, x, graph.dtype(graph.operands(value)[0]), graph.dtype(value)),
             (op, _) => unreachable!("the fusion pass inlined {op:?}"),
+        }
+    }
+
+    /// Whether a margin is not negative.
+    fn holds(&self, margin: &Expr) -> Val {
+        let (k, reach) = (&self.site.k, self.lanes.count as i64);
+        if !self.lanes.vary(margin) {
+            return k.keep(Val::index_below(-1, margin));
+        }
+        // Vectors of `i32` compare twice as fast, and clamping the first lane's margin changes no sign.
+        match margin.linear_in(&self.lanes.var).and_then(|(first, step)| Some((first, step.as_const()?))) {
+            Some((first, step @ (-1 | 1))) => {
+                let first = k.keep(Val::index(first.at_least(-reach).at_most(reach)).cast(DType::I32));
+                k.keep(Val::pack((0..reach).map(|lane| first.like(-step * lane)).collect()).le(first))
+            }
+            _ => k.keep(self.lanes.value(margin).gt(-1_i64)),
         }
     }
 

@@ -10,7 +10,7 @@ use crate::maths::{self, convert};
 use evaluate::Evaluator;
 use graph::{Graph, Op, Value};
 pub use job::{BufferInfo, Candidate, Decision, Generated, Job, Memory, Placement, Recipe};
-use kernel::{Array, Builder, Lanes, Scope, Ty, Val};
+use kernel::{Array, Builder, Element, Lanes, Scope, Ty, Val};
 use passes::fusion::{Anchored, Role};
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
@@ -139,20 +139,26 @@ impl<'a> Site<'a> {
 
     /// The array and address of an element, if it lies in memory behind nothing but views.
     pub fn locate(&self, value: Value, index: &[Expr]) -> Option<(Array, Expr)> {
-        let graph = self.graph;
+        self.locate_as(value, self.graph.dtype(value), index)
+    }
+
+    /// The same for what memory holds as `dtype`, which a cast may widen to the value.
+    pub fn locate_as(&self, value: Value, dtype: DType, index: &[Expr]) -> Option<(Array, Expr)> {
+        let (graph, is_wider) = (self.graph, self.graph.dtype(value) != dtype);
         self.visited.borrow_mut().insert(value);
         if let Some(home) = self.nested.locate(value, index) {
             return Some(home);
         }
         if self.job.role(value) != Role::Inlined {
-            let placement = self.job.memory.placement(value).unwrap_or_else(|error| {
+            let placement = (!is_wider).then(|| self.job.memory.placement(value))?.unwrap_or_else(|error| {
                 self.failure.replace(Some(error));
                 Placement { buffer: MISSING, offset: Expr::ZERO, strides: Vec::new() }
             });
-            return Some((self.array(placement.buffer, graph.dtype(value)), placement.address(index)));
+            return Some((self.array(placement.buffer, dtype), placement.address(index)));
         }
-        let (&operand, index) = (graph.operands(value).first()?, operand_index(graph, value, index)?);
-        self.locate(operand, &index)
+        let &operand = graph.operands(value).first()?;
+        let widens = is_wider && *graph.op(value) == Op::Cast && graph.dtype(operand) == dtype;
+        self.locate_as(operand, dtype, &if widens { index.to_vec() } else { graph.operand_index(value, index)? })
     }
 
     /// The value's elements in the type that they are computed in; a scalar if all lanes agree.
@@ -220,6 +226,13 @@ impl<'a> Site<'a> {
 
     /// Like [`Self::store`], but only the write itself depends on `wanted`, so no branch separates the loads.
     pub fn store_where(&self, wanted: Val, index: &[Expr], lanes: &Lanes, result: Val) {
+        let (Element { array, offset: address }, stored) = self.through_epilogue(index, lanes, result);
+        self.note_access(&address, lanes);
+        self.k.when(wanted, || lanes.store(&self.k, array, &address, stored));
+    }
+
+    /// Where the anchor's result at `index` goes, and what it has become by then.
+    pub fn through_epilogue(&self, index: &[Expr], lanes: &Lanes, result: Val) -> (Element, Val) {
         let (graph, evaluator) = (self.graph, Evaluator::new(self, lanes));
         let mut last = (index.to_vec(), self.k.keep(result));
         if let Some(anchored) = self.anchored() {
@@ -243,9 +256,7 @@ impl<'a> Site<'a> {
         }
         let (array, address) = (self.nested.locate(self.made(), &last.0))
             .unwrap_or_else(|| (self.output(), self.job.destination.address(&last.0)));
-        self.note_access(&address, lanes);
-        let stored = convert::encode(&self.k, graph.dtype(self.made()), &last.1);
-        self.k.when(wanted, || lanes.store(&self.k, array, &address, stored));
+        (array.at(address), convert::encode(&self.k, graph.dtype(self.made()), &last.1))
     }
 
     /// What a job without an anchor stores at `index`.
@@ -305,15 +316,6 @@ impl<'a> Site<'a> {
             Some(k.index_of(outside.select(&position.like(0), &position), 0, size - 1))
         };
         coordinates.iter().zip(sizes).enumerate().filter_map(resolve).collect()
-    }
-}
-
-/// Where a view or a reshape reads its operand.
-pub(crate) fn operand_index(graph: &Graph, value: Value, index: &[Expr]) -> Option<Vec<Expr>> {
-    match graph.op(value) {
-        Op::View(exprs) => Some(exprs.iter().map(|expr| expr.at(index)).collect()),
-        Op::Reshape => Some(shape::reshape_index(index, graph.shape(value), graph.shape(graph.operands(value)[0]))),
-        _ => None,
     }
 }
 

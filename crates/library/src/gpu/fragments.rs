@@ -1,7 +1,7 @@
 //! A warp's share of a matrix product, laid out as the matrix instructions have it.
 
 use super::stage::CHUNK_BYTES;
-use kernel::{Array, Builder, Element, Instruction, Scope, Ty, Val};
+use kernel::{Array, Builder, Element, GroupOperand, Instruction, Scope, Ty, Val, summed_as};
 use tensor::{DType, Expr};
 
 /// The rows of one matrix instruction, for each warp.
@@ -23,6 +23,7 @@ pub(super) fn interleaved(position: &Expr) -> Expr {
 /// Bands of 16 rows. In each, a thread has two rows, and two of every eight columns.
 pub(super) struct Sums<'a> {
     k: &'a Builder,
+    factors: DType,
     pub lane: Expr,
     pub bands: Vec<Array>,
     pub columns: usize,
@@ -50,16 +51,24 @@ impl Rows {
 
 impl<'a> Sums<'a> {
     /// Its contents are undefined.
-    pub fn new(k: &'a Builder, dtype: DType, lane: &Expr, bands: usize, columns: usize) -> Self {
-        Self { k, lane: lane.clone(), bands: (0..bands).map(|_| k.private(dtype, columns / 2)).collect(), columns }
+    pub fn new(k: &'a Builder, factors: DType, lane: &Expr, bands: usize, columns: usize) -> Self {
+        let bands = (0..bands).map(|_| k.private(summed_as(factors), columns / 2)).collect();
+        Self { k, factors, lane: lane.clone(), bands, columns }
     }
 
-    pub fn zeroed(k: &'a Builder, dtype: DType, lane: &Expr, bands: usize, columns: usize) -> Self {
-        let sums = Self::new(k, dtype, lane, bands, columns);
+    pub fn zeroed(k: &'a Builder, factors: DType, lane: &Expr, bands: usize, columns: usize) -> Self {
+        let sums = Self::new(k, factors, lane, bands, columns);
         for &band in &sums.bands {
-            (0..columns / 2).for_each(|slot| k.store(band, slot, Val::constant(Ty::new(dtype, 1), 0)));
+            (0..columns / 2).for_each(|slot| k.store(band, slot, Val::constant(Ty::new(band.dtype, 1), 0)));
         }
         sums
+    }
+
+    pub fn add(&self, other: &Self) {
+        for (&own, &other) in self.bands.iter().zip(&other.bands) {
+            (0..self.columns / 2)
+                .for_each(|at| self.k.store(own, at, self.k.load(own, at, 1) + self.k.load(other, at, 1)));
+        }
     }
 
     /// The thread's upper or lower row within a band.
@@ -108,7 +117,7 @@ impl<'a> Sums<'a> {
         let (row, chunk) = (self.lane.modulo(8) + self.lane.floor_div(16) * 8, self.lane.floor_div(8).modulo(2));
         for pair in 0..self.columns / 16 {
             let fragment = self.load_matrices(right.at(self.k, &row + 16 * pair, &chunk + 2 * slice), false);
-            self.add_pair(right.0.array.dtype, left, fragment, pair);
+            self.add_pair(left, fragment, pair);
         }
     }
 
@@ -118,57 +127,60 @@ impl<'a> Sums<'a> {
         let (row, chunk) = (self.lane.modulo(16) + 16 * slice, self.lane.floor_div(16));
         for pair in 0..right.slices(self.k).min((self.columns - first) / 16) {
             let fragment = self.load_matrices(right.at(self.k, &row, &chunk + 2 * pair), true);
-            self.add_pair(right.0.array.dtype, left, fragment, first / 16 + pair);
+            self.add_pair(left, fragment, first / 16 + pair);
         }
     }
 
-    fn add_pair(&self, dtype: DType, left: &[Element], right: Array, pair: usize) {
+    fn add_pair(&self, left: &[Element], right: Array, pair: usize) {
         for (band, left) in self.bands.iter().zip(left) {
             for half in 0..2 {
                 let (sums, right) = (band.at(8 * pair + 4 * half), right.at(2 * half));
-                self.k.issue(Instruction::Mma { dtype, sums, left: left.clone(), right });
+                self.k.issue(Instruction::Mma { dtype: self.factors, sums, left: left.clone(), right });
             }
         }
     }
 
     /// Adds the product of two tiles with a warp's matrix instructions.
     pub fn add_by_warp(&self, left: &Rows, right: &Rows) {
+        if self.factors == DType::F64 {
+            return self.add_doubles(left, right);
+        }
         for slice in 0..left.slices(self.k) {
             let fragments: Vec<_> = (0..self.bands.len()).map(|band| self.left_fragment(left, band, slice)).collect();
             self.add_slice(&fragments, right, slice);
         }
     }
 
-    /// Starts adding the product of two tiles, as one of a warpgroup, whose bands have 64 rows.
-    pub fn add_by_group(&self, left: &Rows, right: &Rows) {
-        self.k.issue(Instruction::GroupFence);
-        for slice in 0..left.slices(self.k) {
-            for band in 0..self.bands.len() {
-                self.start_slice(band, left.at(self.k, GROUP_WARPS * BAND * band, 2 * slice), right, slice, true);
+    /// A lane reads two steps of the depth at once, and gives each to another instruction. Rows have 64 bytes or more.
+    fn add_doubles(&self, left: &Rows, right: &Rows) {
+        let (k, rounds) = (self.k, left.slices(self.k) / 2);
+        for round in 0..rounds {
+            let fragment = |rows: &Rows, first: usize, halves: usize| {
+                let fragment = k.private(DType::F64, 2 * halves);
+                for half in 0..halves {
+                    let at = rows.at(k, self.row(half) + first, self.lane.modulo(4) * rounds + round);
+                    let steps = k.load(at.array, at.offset, 2);
+                    (0..2).for_each(|step| k.store(fragment, step * halves + half, steps.lane(step)));
+                }
+                fragment
+            };
+            let lefts: Vec<_> = (0..self.bands.len()).map(|band| fragment(left, band * BAND, 2)).collect();
+            for eight in 0..self.columns / 8 {
+                let right = fragment(right, 8 * eight, 1);
+                for (step, (band, left)) in
+                    (0..2).flat_map(|step| self.bands.iter().zip(&lefts).map(move |pair| (step, pair)))
+                {
+                    let (sums, left, right) = (band.at(4 * eight), left.at(2 * step), right.at(step));
+                    k.issue(Instruction::Mma { dtype: DType::F64, sums, left, right });
+                }
             }
         }
-        self.k.issue(Instruction::GroupCommit);
     }
 
-    /// One instruction of [`Self::add_by_group`]. Unless it `adds`, it replaces the sums.
-    pub fn start_slice(&self, band: usize, left: Element, right: &Rows, slice: usize, adds: bool) {
-        let (dtype, sums, right) = (right.0.array.dtype, self.bands[band].at(0), right.at(self.k, 0, 2 * slice));
-        self.k.issue(Instruction::GroupMma {
-            dtype,
-            columns: self.columns,
-            sums,
-            left,
-            right,
-            transposed: false,
-            adds,
-        });
-    }
-
-    /// Like [`Self::add_transposed_slice`] for a warpgroup. `right` holds the columns of the panel with this number.
-    pub fn start_transposed_slice(&self, left: Element, right: &Rows, panel: usize) {
-        let (dtype, columns, right) = (right.0.array.dtype, right.width(self.k), right.0.clone());
-        let sums = self.bands[0].at(panel * columns / 2);
-        self.k.issue(Instruction::GroupMma { dtype, columns, sums, left, right, transposed: true, adds: true });
+    /// Starts one product as one of a warpgroup, whose bands have 64 rows. Unless it `adds`, it replaces the sums.
+    pub fn start(&self, band: usize, [left, right]: [GroupOperand; 2], adds: bool) {
+        let (dtype, columns, sums) = (self.factors, self.columns, self.bands[band].at(0));
+        self.k.issue(Instruction::GroupMma { dtype, columns, sums, left, right, adds });
     }
 
     /// Adds the product of two tiles without tensor cores.

@@ -4,7 +4,7 @@ use crate::fused::Site;
 use crate::gpu::stage::{CHUNK_BYTES, locate};
 use crate::product::Product;
 use graph::{Value, WindowAxis};
-use kernel::{Array, Builder, Scope};
+use kernel::{Array, Builder, Lanes, Scope, Ty, Val};
 use plan::{Piece, TensorMap};
 use tensor::{DType, Expr, shape};
 
@@ -16,6 +16,8 @@ const MAX_RANK: usize = 5;
 pub(super) enum Layout {
     /// Depth, rows and, unless every batch index reads the same matrix, the batch.
     Matrix,
+    /// The same with the rows first.
+    Transposed,
     /// Channels, spatial axes and images. See [`Piece::Windows`].
     Windows { lower: Vec<i32>, upper: Vec<i32>, steps: Vec<u32> },
 }
@@ -48,10 +50,11 @@ impl Mapping {
         let axes: Vec<_> = (0..sizes.len()).rev().filter(counts).collect();
         let index = |at: &[Expr]| {
             let along = |axis| axes.iter().position(|&own| own == axis).map_or(Expr::ZERO, |own| at[own].clone());
-            (0..sizes.len()).map(along).collect()
+            (0..sizes.len()).map(along).collect::<Vec<_>>()
         };
+        let located = |at: &[Expr]| locate(site, value, site.graph.dtype(value), &index(at));
         let mapping =
-            Self::linear(site, value, axes.iter().map(|&axis| sizes[axis].clone()).collect(), &index, Layout::Matrix)?;
+            Self::linear(site, axes.iter().map(|&axis| sizes[axis].clone()).collect(), &located, Layout::Matrix)?;
         (axes.len() <= MAX_RANK).then_some(Self { axes, ..mapping })
     }
 
@@ -60,37 +63,67 @@ impl Mapping {
         self.axes.iter().map(|&axis| index[axis].clone()).collect()
     }
 
-    pub fn left(site: &Site, product: &Product) -> Option<Self> {
+    /// `staged` is the type that memory must hold.
+    pub fn left(site: &Site, product: &Product, staged: DType) -> Option<Self> {
         let is_matrix = product.depth_count() == *product.channels() && !product.reads_padding(site.graph);
-        let as_matrix = || {
-            Self::matrix(site, product, product.left, product.row_count(), &|batch, row, depth| {
-                product.left_index(batch, &shape::unflatten(row, &product.rows), depth)
-            })
+        let element = |batch: &[Expr], row: &Expr, depth: &Expr| {
+            let (row, depth) = (shape::unflatten(row, &product.rows), shape::unflatten(depth, &product.depth));
+            locate(site, product.left, staged, &product.left_index(batch, &row, &depth))
         };
-        is_matrix.then(as_matrix).flatten().or_else(|| Self::windows(site, product))
+        let as_matrix = || Self::either_way(site, product, [product.channels().clone(), product.row_count()], &element);
+        is_matrix.then(as_matrix).flatten().or_else(|| Self::windows(site, product, staged))
     }
 
-    pub fn right(site: &Site, product: &Product) -> Option<Self> {
-        let index = |batch: &[Expr], column: &Expr, depth: &[Expr]| product.right_index(batch, depth, column);
+    pub fn right(site: &Site, product: &Product, staged: DType) -> Option<Self> {
+        let element = |batch: &[Expr], column: &Expr, depth: &Expr| {
+            let index = product.right_index(batch, &shape::unflatten(depth, &product.depth), column);
+            locate(site, product.right, staged, &index)
+        };
         (product.depth_count() == *product.channels())
-            .then(|| Self::matrix(site, product, product.right, product.columns.clone(), &index))?
+            .then(|| Self::either_way(site, product, [product.channels().clone(), product.columns.clone()], &element))?
     }
 
-    fn matrix(site: &Site, product: &Product, value: Value, rows: Expr, index: MatrixIndex) -> Option<Self> {
-        let mut sizes = vec![product.channels().clone(), rows, product.batch_count()];
-        let index = |at: &[Expr]| {
-            let batch = shape::unflatten(at.get(2).unwrap_or(&Expr::ZERO), &product.batch);
-            index(&batch, &at[1], &shape::unflatten(&at[0], &product.depth))
+    /// Where the product's results go after their epilogue.
+    pub fn result(site: &Site, product: &Product) -> Option<Self> {
+        let element = |batch: &[Expr], row: &Expr, column: &Expr| {
+            let index = product.result_index(batch, &shape::unflatten(row, &product.rows), column);
+            let any = Val::constant(Ty::new(product.dtype.computed_as(), 1), 0);
+            let (_, (place, _)) = site.k.block(|| site.through_epilogue(&index, &Lanes::scalar(&site.k), any));
+            Some((place.array, place.offset))
         };
+        let fills_chunks = (&product.columns * site.output().dtype.size()).is_multiple_of(CHUNK_BYTES as i64);
+        let sizes = [product.columns.clone(), product.row_count()];
+        fills_chunks.then(|| Self::matrix(site, product, sizes, &element, Layout::Matrix))?
+    }
+
+    /// Only 16-bit operands can be multiplied transposed.
+    fn either_way(site: &Site, product: &Product, [depth, rows]: [Expr; 2], element: MatrixElement) -> Option<Self> {
+        let turned = |batch: &[Expr], depth: &Expr, row: &Expr| element(batch, row, depth);
+        Self::matrix(site, product, [depth.clone(), rows.clone()], element, Layout::Matrix).or_else(|| {
+            let mapping = Self::matrix(site, product, [rows, depth], &turned, Layout::Transposed);
+            mapping.filter(|mapping| mapping.array.dtype.size() == 2)
+        })
+    }
+
+    fn matrix(
+        site: &Site,
+        product: &Product,
+        sizes: [Expr; 2],
+        element: MatrixElement,
+        layout: Layout,
+    ) -> Option<Self> {
+        let mut sizes = [&sizes[..], &[product.batch_count()]].concat();
+        let located =
+            |at: &[Expr]| element(&shape::unflatten(at.get(2).unwrap_or(&Expr::ZERO), &product.batch), &at[1], &at[0]);
         let batch = site.k.counter(&sizes[2]);
-        let (_, address) = locate(site, value, product.dtype, &index(&[Expr::ZERO, Expr::ZERO, (&batch).into()]))?;
+        let (_, address) = located(&[Expr::ZERO, Expr::ZERO, (&batch).into()])?;
         if sizes[2].is(1) || !address.mentions(&batch) {
             sizes.pop();
         }
-        Self::linear(site, value, sizes, &index, Layout::Matrix)
+        Self::linear(site, sizes, &located, layout)
     }
 
-    fn windows(site: &Site, product: &Product) -> Option<Self> {
+    fn windows(site: &Site, product: &Product, staged: DType) -> Option<Self> {
         let (window, sizes) = (product.window?, site.graph.shape(product.left));
         // The engine has 16 bits for each corner and for the taps, which the spatial axes share.
         let bits = 16 / window.len().max(1);
@@ -103,23 +136,22 @@ impl Mapping {
             steps.push(axis.stride as u32);
         }
         let sizes = sizes.iter().rev().cloned().collect();
-        let index = |at: &[Expr]| at.iter().rev().cloned().collect();
+        let located = |at: &[Expr]| locate(site, product.left, staged, &at.iter().rev().cloned().collect::<Vec<_>>());
         // The engine is slow to fill most of a row with zeros.
-        let is_wide = product.channels().usual() * product.dtype.size() as i64 >= 2 * CHUNK_BYTES as i64;
+        let is_wide = product.channels().usual() * staged.size() as i64 >= 2 * CHUNK_BYTES as i64;
         ((1..=3).contains(&window.len()) && product.batch_count().is(1) && is_wide)
-            .then(|| Self::linear(site, product.left, sizes, &index, Layout::Windows { lower, upper, steps }))?
+            .then(|| Self::linear(site, sizes, &located, Layout::Windows { lower, upper, steps }))?
     }
 
     fn linear(
         site: &Site,
-        value: Value,
         sizes: Vec<Expr>,
-        index: &dyn Fn(&[Expr]) -> Vec<Expr>,
+        located: &dyn Fn(&[Expr]) -> Option<(Array, Expr)>,
         layout: Layout,
     ) -> Option<Self> {
         let vars: Vec<_> = sizes.iter().map(|size| site.k.counter(size)).collect();
         let at: Vec<_> = vars.iter().map(Expr::from).collect();
-        let (array, mut offset) = locate(site, value, site.graph.dtype(value), &index(&at))?;
+        let (array, mut offset) = located(&at)?;
         let chunk = (CHUNK_BYTES / array.dtype.size()) as i64;
         let mut strides: Vec<Expr> = Vec::new();
         for (var, size) in vars.iter().zip(&sizes) {
@@ -140,17 +172,17 @@ impl Mapping {
 
     /// Adds a map that copies `rows` rows of `line` bytes, and gives its position.
     pub fn declare(&self, k: &Builder, rows: usize, line: usize) -> usize {
-        let Scope::Argument { position, .. } = k.scope(self.array) else { unreachable!("operands are arguments") };
+        let Scope::Argument { position, written } = k.scope(self.array) else { unreachable!("operands are arguments") };
         let (size, pixels) = (self.array.dtype.size(), rows as u32);
         let channels = (line / size) as u32;
         let piece = match self.layout.clone() {
-            Layout::Matrix => Piece::Tile([channels, pixels, 1, 1, 1][..self.rank()].to_vec()),
+            Layout::Matrix | Layout::Transposed => Piece::Tile([channels, pixels, 1, 1, 1][..self.rank()].to_vec()),
             Layout::Windows { lower, upper, steps } => Piece::Windows { channels, pixels, lower, upper, steps },
         };
         k.tensor_map(TensorMap {
             argument: position as u32,
             element_bytes: size as u32,
-            rounds_to_tf32: self.array.dtype == DType::F32,
+            rounds_to_tf32: self.array.dtype == DType::F32 && !written,
             offset: &self.offset * size,
             sizes: self.sizes.iter().map(|size| size.at_least(1)).collect(),
             strides: self.strides.iter().map(|stride| (stride * size).at_least(CHUNK_BYTES)).collect(),
@@ -160,8 +192,8 @@ impl Mapping {
     }
 }
 
-/// Takes a batch index, a row's number and a depth index.
-type MatrixIndex<'a> = &'a dyn Fn(&[Expr], &Expr, &[Expr]) -> Vec<Expr>;
+/// Locates an element by its batch index, its row's number and its position in the row.
+type MatrixElement<'a> = &'a dyn Fn(&[Expr], &Expr, &Expr) -> Option<(Array, Expr)>;
 
 /// How far past the input's last position a window may start, so that there are just `axis.outputs` of them.
 fn upper_corner(axis: &WindowAxis, size: &Expr) -> Option<i64> {

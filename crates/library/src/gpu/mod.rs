@@ -53,10 +53,11 @@ pub(crate) fn generate(job: &Job, gpu: &Gpu) -> Result<Vec<Generated>> {
     }
 }
 
-pub(crate) fn reads(graph: &Graph, anchor: Value, position: usize) -> Reading {
+pub(crate) fn reads(graph: &Graph, anchor: Value, position: usize, gpu: &Gpu) -> Reading {
     match graph.op(anchor) {
         _ if Sliding::of(graph, anchor).is_some() => Reading::Clamped,
         _ if vector::handles(graph, anchor) && position == 1 => Reading::Computed,
+        Op::MatMul | Op::Conv { .. } if product::bytes_of(graph, anchor, gpu).is_some() => Reading::Bytes,
         Op::Conv { .. } if position == 0 => Reading::InRows,
         Op::MatMul | Op::Conv { .. } | Op::Attention(_) => Reading::Viewed,
         _ => Reading::Computed,

@@ -73,6 +73,7 @@ impl Roles {
 }
 
 /// Goes round the stages, without the divisions that would lengthen every step.
+#[derive(Clone)]
 pub(super) struct Cursor<'a> {
     k: &'a Builder,
     stages: usize,

@@ -4,7 +4,7 @@ use super::Device;
 use crate::fused::Site;
 use crate::maths::convert;
 use graph::Value;
-use kernel::{Array, Element, Instruction, Lanes, Val};
+use kernel::{Array, Element, Instruction, Lanes, Ty, Val};
 use tensor::{DType, Expr};
 
 /// The widest access.
@@ -15,6 +15,8 @@ const LEAST_COPY_BYTES: usize = 4;
 /// How a row's elements are fetched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Access {
+    /// What the elements are in shared memory.
+    pub staged: DType,
     /// The elements in each access. They are all inside the operand, or all outside.
     pub run: usize,
     /// Whether they lie side by side in memory just as they are wanted, and so need not pass through registers.
@@ -23,7 +25,7 @@ pub(super) struct Access {
 
 impl Access {
     pub fn packed(staged: DType) -> Self {
-        Self { run: CHUNK_BYTES / staged.size(), is_async: true }
+        Self { staged, run: CHUNK_BYTES / staged.size(), is_async: true }
     }
 
     /// The best access to rows of `length` elements. `index` gives an arbitrary row's element at a position.
@@ -38,14 +40,25 @@ impl Access {
             run * staged.size() >= LEAST_COPY_BYTES && start.is_some_and(|start| start.is_multiple_of(run as i64))
         };
         let copied = runs.clone().find(is_copied);
-        Self { run: copied.or(runs.max()).unwrap_or(1), is_async: copied.is_some() }
+        Self { staged, run: copied.or(runs.max()).unwrap_or(1), is_async: copied.is_some() }
     }
 }
 
 /// Where an element lies, if memory holds it as `staged`.
 pub(super) fn locate(site: &Site, value: Value, staged: DType, index: &[Expr]) -> Option<(Array, Expr)> {
-    let graph = site.graph;
-    (graph.dtype(value) == staged && graph.as_scalar(value).is_none()).then(|| site.locate(value, index))?
+    site.graph.as_scalar(value).is_none().then(|| site.locate_as(value, staged, index))?
+}
+
+/// A run of elements as memory would hold them in `staged`, or zeros unless it `exists`.
+pub(super) fn load_run(site: &Site, value: Value, staged: DType, index: &[Expr], lanes: &Lanes, exists: &Val) -> Val {
+    let k = &site.k;
+    let run = match locate(site, value, staged, index) {
+        Some((array, address)) => {
+            k.choose(exists.clone(), || lanes.load(k, array, &address), || Val::constant(Ty::new(array.dtype, 1), 0))
+        }
+        None => convert::encode(k, staged, &site.load_or(value, index, lanes, exists, 0).cast(staged.computed_as())),
+    };
+    run.splat(lanes.count)
 }
 
 /// What one access reads.
@@ -91,7 +104,7 @@ impl<'a> Share<'a> {
     /// run exists; if not, it becomes zeros.
     pub fn copy(&self, to: &Element, source: &dyn Fn(usize) -> (Source, Val)) {
         let Device { site, k, .. } = self.device;
-        let staged = to.array.dtype;
+        let staged = self.access.staged;
         let place = |row: &Expr| to.array.at(&to.offset + row * self.width + &self.column);
         let mut loaded = Vec::new();
         for (position, row) in self.rows.iter().enumerate() {
@@ -105,8 +118,7 @@ impl<'a> Share<'a> {
                     array.at(address.with(&self.lanes.var, 0))
                 }
                 Source::Value(value, index) => {
-                    let run = site.load_or(value, &index, &self.lanes, &exists, 0).splat(self.access.run);
-                    loaded.push((in_tile, to, convert::encode(k, staged, &run.cast(staged.computed_as()))));
+                    loaded.push((in_tile, to, load_run(site, value, staged, &index, &self.lanes, &exists)));
                     continue;
                 }
             };

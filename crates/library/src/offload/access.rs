@@ -1,7 +1,6 @@
 //! Operands as strided arrays.
 
 use crate::Job;
-use crate::fused::operand_index;
 use graph::{Builder, Op, Value};
 use offload::Operand;
 use passes::fusion::Role;
@@ -121,7 +120,7 @@ impl Access {
     }
 
     fn follow(&mut self, job: &Job, passes: impl Fn(Value) -> bool) {
-        while let Some(index) = operand_index(job.graph, self.root, &self.index).filter(|_| passes(self.root)) {
+        while let Some(index) = job.graph.operand_index(self.root, &self.index).filter(|_| passes(self.root)) {
             (self.root, self.index) = (job.graph.operands(self.root)[0], index);
         }
     }

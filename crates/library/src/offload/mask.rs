@@ -1,13 +1,10 @@
 //! Recognises a causal mask.
 
-use crate::fused::operand_index;
-use graph::{Binary, Compare, Graph, Mask, Op, Value};
+use graph::{Graph, Mask, Value};
 use tensor::{Expr, Scalar, shape};
 
 /// Added to a score or put in its place, this leaves no weight beside a key that is seen.
 const HIDING: f64 = -1e4;
-/// How far back from a comparison its operands are traced.
-const LONGEST_PATH: usize = 4;
 
 /// Whether the mask lets query `i` see just the keys up to `i`, in every head.
 pub(super) fn is_causal(graph: &Graph, kind: Mask, mask: Value) -> bool {
@@ -17,7 +14,8 @@ pub(super) fn is_causal(graph: &Graph, kind: Mask, mask: Value) -> bool {
         return false;
     }
     let (root, index) = behind_views(graph, mask, at.clone());
-    if margin(graph, root, &index) == Some(query - key) {
+    let margins = graph.margins(mask, &at);
+    if margins.are_exact && margins.exprs == [query - key] {
         return true;
     }
     let (Some(tensor), Some(&[.., queries, keys])) =
@@ -45,7 +43,7 @@ pub(super) fn is_causal(graph: &Graph, kind: Mask, mask: Value) -> bool {
 }
 
 fn behind_views(graph: &Graph, mut value: Value, mut index: Vec<Expr>) -> (Value, Vec<Expr>) {
-    while let Some(inner) = operand_index(graph, value, &index) {
+    while let Some(inner) = graph.operand_index(value, &index) {
         (value, index) = (graph.operands(value)[0], inner);
     }
     (value, index)
@@ -56,26 +54,4 @@ fn evaluated(graph: &Graph, value: Value) -> Option<tensor::Tensor> {
     let (excerpt, leaves) = graph.excerpt(value, &|value| !graph.node(value).is_closed());
     let is_fixed = leaves.is_empty() && graph.weights_behind(value).is_empty();
     is_fixed.then(|| graph::evaluate_recipe(&excerpt, excerpt.outputs()[0].value).ok())?
-}
-
-/// A number that is at least zero just where a comparison of positions holds.
-fn margin(graph: &Graph, value: Value, index: &[Expr]) -> Option<Expr> {
-    let position = |value: Value| position(graph, value, index, LONGEST_PATH);
-    match (graph.op(value), graph.operands(value)) {
-        (Op::Compare(Compare::Le), &[a, b]) => Some(position(b)? - position(a)?),
-        (Op::Compare(Compare::Lt), &[a, b]) => Some(position(b)? - position(a)? - 1),
-        _ => None,
-    }
-}
-
-fn position(graph: &Graph, value: Value, index: &[Expr], steps: usize) -> Option<Expr> {
-    let (root, index) = behind_views(graph, value, index.to_vec());
-    let inner = |operand: Value| position(graph, operand, &index, steps.checked_sub(1)?);
-    match (graph.op(root), graph.operands(root)) {
-        _ if graph.dtype(root) != tensor::DType::I64 => None,
-        (Op::Iota(expr), _) => Some(expr.at(&index)),
-        (Op::Binary(Binary::Add), &[a, b]) => Some(inner(a)? + inner(b)?),
-        (Op::Binary(Binary::Sub), &[a, b]) => Some(inner(a)? - inner(b)?),
-        _ => graph.as_scalar(root).map(|number| number.as_i64().into()),
-    }
 }

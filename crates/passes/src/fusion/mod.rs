@@ -56,6 +56,8 @@ pub enum Reading {
     Clamped,
     /// It follows views, and computes nothing.
     Viewed,
+    /// It follows views and one cast from a byte, and multiplies the bytes themselves.
+    Bytes,
     /// It follows only views that leave the elements of a row beside each other.
     InRows,
 }
@@ -74,6 +76,8 @@ enum Reach {
     },
     /// Repeatedly, but only where a clamp would cost little.
     Clamping,
+    /// Repeatedly, but only as the bytes that it is cast from.
+    AsBytes,
     Repeated,
 }
 
@@ -87,6 +91,7 @@ impl Reach {
             (Self::Clamping, Self::Clamping | Self::Once { .. }) | (Self::Once { .. }, Self::Clamping) => {
                 Self::Clamping
             }
+            (Self::AsBytes, Self::AsBytes) => Self::AsBytes,
             _ => Self::Repeated,
         }
     }
@@ -138,7 +143,7 @@ impl Fusion {
                 Op::View(_) | Op::Reshape => {
                     expands(graph, value) || self.roles[graph.operands(value)[0].index()] == Role::Inlined
                 }
-                _ => graph.as_scalar(value).is_some(),
+                _ => graph.as_scalar(value).is_some() || graph.compares_positions(value),
             };
             if !stays_small || exported[value.index()] {
                 self.roles[value.index()] = Role::Constant;
@@ -180,12 +185,16 @@ impl Fusion {
                     Role::Assembled
                 }
                 Op::View(_) | Op::Reshape | Op::Iota(_) | Op::Symbolic(_) if !demanded && !too_deep => Role::Inlined,
+                _ if !demanded && graph.compares_positions(value) => Role::Inlined,
                 _ if stored => Role::Computed,
                 _ => Role::Inlined,
             };
             if self.roles[at] == Role::Assembled {
                 let last_binding = bindings[..bindings.partition_point(|&binding| binding < value)].last();
                 self.house_parts(graph, value, |part| !exported[part.index()] && Some(&part) > last_binding);
+            }
+            if graph.compares_positions(value) {
+                continue;
             }
             let own = if self.roles[at] == Role::Inlined { reach[at] } else { Reach::Once { path: at, depth: 0 } };
             for (position, &operand) in graph.operands(value).iter().enumerate() {
@@ -198,6 +207,9 @@ impl Fusion {
                     _ => matches!(reading, Reading::Viewed | Reading::InRows),
                 };
                 let passed = match own {
+                    Reach::AsBytes if *op == Op::Cast => Reach::Repeated,
+                    Reach::AsBytes => Reach::AsBytes,
+                    _ if reading == Reading::Bytes => Reach::AsBytes,
                     _ if repeats => Reach::Repeated,
                     _ if reading == Reading::Clamped => Reach::Clamping,
                     Reach::Once { path, depth } if same_index => Reach::Once { path, depth: depth + 1 },

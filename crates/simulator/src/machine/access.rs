@@ -123,7 +123,11 @@ impl Machine<'_> {
 
     /// Whether the warp is starting the copy engine, which sees ordinary writes only after a proxy fence.
     pub(super) fn needs_fence(&self, warp: usize) -> bool {
-        matches!(self.program.ops[self.warps[warp].op], Op::Gpu { instruction: Instruction::CopyPiece { .. }, .. })
+        use Instruction::{CopyPiece, StorePiece};
+        matches!(
+            self.program.ops[self.warps[warp].op],
+            Op::Gpu { instruction: CopyPiece { .. } | StorePiece { .. }, .. }
+        )
     }
 
     #[inline(always)]

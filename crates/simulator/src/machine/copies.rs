@@ -1,8 +1,8 @@
-//! Asynchronous copies to shared memory.
+//! Asynchronous copies to and from shared memory.
 
 use super::Machine;
 use super::access::{Address, Origin, Space};
-use super::matrices::round_to_tf32;
+use super::lines::round_to_tf32;
 use crate::memory::{CHUNK, Data};
 use crate::order::Agent;
 use crate::program::{Index, Register};
@@ -89,15 +89,16 @@ impl Machine<'_> {
         Ok((origin, self.open_barrier(origin, barrier)?))
     }
 
+    /// For each chunk of a piece, the place and the number of its bytes that lie within the map.
     /// `operands` are `rank` coordinates and then the im2col offsets.
-    pub(super) fn read_piece(
-        &mut self,
+    fn locate_piece(
+        &self,
         warp: usize,
         lane: usize,
         map: usize,
         operands: &[Index],
         rank: usize,
-    ) -> Result<Piece, String> {
+    ) -> Result<Vec<Option<(Address, usize)>>, String> {
         let map = self.maps.get(map).ok_or("there is no such tensor map")?;
         let position = map.argument as usize;
         let is_source = |scope: &Scope| matches!(scope, Scope::Argument { position: own, .. } if *own == position);
@@ -109,23 +110,71 @@ impl Machine<'_> {
         for row in tensor_map::rows(map, &operands[..rank], &operands[rank..])? {
             for byte in (operands[0] * size..(operands[0] + tensor_map::row_length(map)) * size).step_by(CHUNK) {
                 let bytes = (map.sizes[0] * size - byte).clamp(0, CHUNK as i64) as usize;
-                let Some(row) = row.filter(|_| byte >= 0 && bytes > 0) else {
-                    chunks.push(Data::default());
-                    continue;
-                };
-                let (byte, length) = ((row + byte) as usize, self.arguments[position].length());
-                if byte + bytes > length {
+                let byte = row.filter(|_| byte >= 0 && bytes > 0).map(|row| (row + byte) as usize);
+                let length = self.arguments[position].length();
+                if let Some(byte) = byte.filter(|byte| byte + bytes > length) {
                     return Err(format!("out of bounds: the tensor map reaches byte {byte} of {length}"));
                 }
-                let address = Address { space: Space::Argument(position), byte, swizzle: 0 };
-                chunks.push(self.read(self.thread(warp, lane), address, bytes)?);
+                chunks.push(byte.map(|byte| (Address { space: Space::Argument(position), byte, swizzle: 0 }, bytes)));
             }
         }
+        Ok(chunks)
+    }
+
+    pub(super) fn read_piece(
+        &mut self,
+        warp: usize,
+        lane: usize,
+        map: usize,
+        operands: &[Index],
+        rank: usize,
+    ) -> Result<Piece, String> {
+        let (places, origin) = (self.locate_piece(warp, lane, map, operands, rank)?, self.thread(warp, lane));
+        let read = |place: Option<_>| place.map_or(Ok(Data::default()), |(from, bytes)| self.read(origin, from, bytes));
+        let (mut chunks, map) = (places.into_iter().map(read).collect::<Result<Vec<_>, _>>()?, &self.maps[map]);
         for chunk in chunks.iter_mut().filter(|_| map.rounds_to_tf32) {
             let word = |at: u32| u128::from(round_to_tf32((chunk.bits >> (32 * at)) as u32)) << (32 * at);
             chunk.bits = (0..4).map(word).sum();
         }
         Ok(Piece { chunks, swizzle: map.swizzle as usize })
+    }
+
+    /// The start of a piece of `chunks` in shared memory.
+    fn shared_piece(
+        &self,
+        origin: Origin,
+        array: Array,
+        at: Index,
+        [chunks, swizzle]: [usize; 2],
+    ) -> Result<Address, String> {
+        let start = self.locate(origin.warp, origin.lane, array, at, chunks * CHUNK)?.aligned(PIECE_ALIGNMENT)?;
+        if start.swizzle != swizzle {
+            return Err(format!("the tensor map swizzles {swizzle} bytes, but the array {}", start.swizzle));
+        }
+        Ok(start)
+    }
+
+    pub(super) fn store_piece(
+        &mut self,
+        warp: usize,
+        lane: usize,
+        from: Array,
+        map: usize,
+        at: &[Index],
+    ) -> Result<(), String> {
+        let places = self.locate_piece(warp, lane, map, &at[1..], at.len() - 1)?;
+        let origin = Origin { warp, lane, agent: Agent::Copier(warp * self.width + lane) };
+        let from = self.shared_piece(origin, from, at[0], [places.len(), self.maps[map].swizzle as usize])?;
+        self.warps[warp].stores_pieces |= 1 << lane;
+        for (chunk, place) in places.into_iter().enumerate() {
+            let data = self.read(origin, from.plus(chunk * CHUNK), CHUNK)?;
+            match place {
+                Some((to, CHUNK)) => self.write(origin, to, CHUNK, data)?,
+                Some(_) => return Err("a stored row must end at a multiple of 16 bytes".into()),
+                None => {}
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn deliver_piece(
@@ -138,10 +187,7 @@ impl Machine<'_> {
         multicast: bool,
     ) -> Result<(), String> {
         let (bytes, own) = (piece.chunks.len() * CHUNK, self.rank_of(warp));
-        let to = self.locate(warp, lane, to, at[0], bytes)?.aligned(PIECE_ALIGNMENT)?;
-        if to.swizzle != piece.swizzle {
-            return Err(format!("the tensor map swizzles {} bytes, but the array {}", piece.swizzle, to.swizzle));
-        }
+        let to = self.shared_piece(self.thread(warp, lane), to, at[0], [piece.chunks.len(), piece.swizzle])?;
         for rank in if multicast { 0..self.blocks.len() } else { own..own + 1 } {
             let (origin, number) = self.open_transfer(warp, lane, barrier, at[1], rank)?;
             for (at, &chunk) in piece.chunks.iter().enumerate() {

@@ -1,6 +1,6 @@
 //! Runs a warp until it has to wait.
 
-use super::matrices::Form;
+use super::matrices::Shape;
 use super::report::{Fault, for_lanes};
 use super::{Failure, Machine, State};
 use crate::arithmetic::compute;
@@ -93,7 +93,7 @@ impl Machine<'_> {
                 for_lanes(mask, |lane| self.copy_async(warp, lane, [to.array, from.array], at, *bytes, values[0]))?;
             }
             CommitCopies => self.commit_copies(warp),
-            AwaitCopies { pending } => self.await_copies(warp, *pending),
+            AwaitCopies { pending } | AwaitPieces { pending } => self.await_copies(warp, *pending),
             LoadMatrices { into, count, row, transposed } => {
                 self.load_matrices(warp, into, *count, (row.array, at[1]), *transposed)?;
             }
@@ -109,10 +109,14 @@ impl Machine<'_> {
                 let piece = self.read_piece(warp, lane, *map, &at[2..], coordinates.len())?;
                 self.deliver_piece(warp, lane, &piece, [to.array, barrier.array], at, *multicast)
             })?,
+            StorePiece { from, map, .. } => {
+                for_lanes(mask, |lane| self.store_piece(warp, lane, from.array, *map, at))?;
+                self.commit_copies(warp);
+            }
             FenceAsync => self.order.fence(warp, mask),
             GroupFence => self.warps[warp].products.fence(),
-            &GroupMma { dtype, columns, ref sums, ref left, ref right, transposed, adds } => {
-                return self.group_mma(warp, Form { dtype, columns, transposed, adds }, [sums, left, right], at);
+            &GroupMma { dtype, columns, ref sums, ref left, ref right, adds } => {
+                return self.group_mma(warp, Shape { dtype, columns, adds }, sums, [left, right], at);
             }
             GroupCommit => self.warps[warp].products.commit(self.order.tick()),
             GroupAwait { pending, settled } => self.group_await(warp, *pending, settled),

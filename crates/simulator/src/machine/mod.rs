@@ -4,6 +4,7 @@ mod access;
 mod barriers;
 mod copies;
 mod execute;
+mod lines;
 mod matrices;
 mod mbarriers;
 mod report;
@@ -11,7 +12,7 @@ mod report;
 use crate::memory::Memory;
 use crate::order::{Clock, Order, Stamp, Time};
 use crate::program::Program;
-use crate::registers::{Mask, Registers};
+use crate::registers::{Mask, Registers, lanes};
 use crate::{Device, tensor_map};
 use kernel::{GpuGrid, Kernel, Scope};
 use plan::TensorMap;
@@ -141,6 +142,8 @@ struct Progress {
     has_inputs: Mask,
     /// By lane, when each group of copies in flight was committed.
     copy_groups: Vec<VecDeque<Time>>,
+    /// The lanes whose groups are pieces that the copy engine stores.
+    stores_pieces: Mask,
     products: matrices::Products,
     /// The phase of the cluster's barrier that the warp has arrived in and not yet awaited.
     cluster_phase: Option<usize>,
@@ -268,6 +271,10 @@ impl<'a> Machine<'a> {
         let block = self.first_block + rank;
         if self.warps[self.warps_of(rank)].iter().all(|warp| warp.has_inputs == 0) {
             return Err(format!("block {block} ends without awaiting its inputs, so later launches may overtake them"));
+        }
+        let is_storing = |warp: &Progress| lanes(warp.stores_pieces).any(|lane| !warp.copy_groups[lane].is_empty());
+        if self.warps[self.warps_of(rank)].iter().any(is_storing) {
+            return Err(format!("block {block} ends while the copy engine may still read its shared memory"));
         }
         if self.blocks[rank].visitors.is_empty() {
             return Ok(());

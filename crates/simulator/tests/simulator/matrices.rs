@@ -103,9 +103,8 @@ fn warpgroups_multiply() {
                 dtype,
                 columns: 8,
                 sums: sums.at(0),
-                left,
-                right: operand.at((line * 2 + 1) * depth),
-                transposed: false,
+                left: left.into(),
+                right: operand.at((line * 2 + 1) * depth).into(),
                 adds: true,
             });
             s.k.issue(GroupCommit);

@@ -3,7 +3,7 @@
 use super::memory::{pointer, shared_address, swizzle_of, unswizzled};
 use super::{instruction, vectors};
 use crate::print::Printer;
-use kernel::{Element, GpuGrid, Instruction, Scope, Val};
+use kernel::{Element, Form, GpuGrid, GroupOperand, Instruction, Scope, Val};
 use tensor::{DType, Expr};
 
 /// Collects the operands of one `asm` statement. Outputs must be added first.
@@ -23,7 +23,9 @@ impl Asm {
         braced(values.into_iter().map(|value| self.input(constraint, value)))
     }
 
-    fn outputs(&mut self, constraint: &str, first: &Element, count: usize) -> String {
+    /// `mode` is `=` or `+`.
+    fn outputs(&mut self, mode: char, first: &Element, count: usize) -> String {
+        let constraint = format!("{mode}{}", register_class(first));
         braced(registers(first, count).map(|register| {
             self.outputs.push(format!(r#""{constraint}"({register})"#));
             format!("%{}", self.outputs.len() - 1)
@@ -34,25 +36,31 @@ impl Asm {
         format!("[{}]", self.input("r", shared_address(p, element)))
     }
 
+    /// The copy engine swizzles by itself.
+    fn piece(&mut self, p: &mut Printer, first: &Element) -> String {
+        format!("[{}]", self.input("r", format!("shared_start + (int)({})", p.index(&unswizzled(p, first)))))
+    }
+
     fn remote(&mut self, p: &mut Printer, element: &Element, rank: &Expr) -> String {
         let operands = [shared_address(p, element), p.index(rank)];
         format!("[{}]", self.input("r", instruction(p, "mapa.shared::cluster.u32", "rrr", &operands)))
     }
 
-    /// A fragment. Tensor cores would truncate an `f32`, so it is rounded first.
+    /// A fragment of `count` words. Tensor cores would truncate an `f32`, so it is rounded first.
     fn fragment(&mut self, p: &mut Printer, dtype: DType, first: &Element, count: usize) -> String {
         let word = |register: String| match dtype {
             DType::F32 => instruction(p, "cvt.rna.tf32.f32", "rf", &[format!("__uint_as_float({register})")]),
             _ => register,
         };
-        self.inputs("r", registers(first, count).map(word))
+        self.inputs(register_class(first), registers(first, count * 4 / first.array.dtype.size()).map(word))
     }
 
     /// A warpgroup's operand in shared memory, whose groups of eight rows follow each other.
-    fn descriptor(&mut self, p: &mut Printer, first: &Element) -> String {
+    fn descriptor(&mut self, p: &mut Printer, GroupOperand { first, form }: &GroupOperand) -> String {
         let (byte, swizzle) = (unswizzled(p, first), swizzle_of(p, first) as u64);
         let mode = u64::from(8 - swizzle.ilog2());
-        let layout = mode << 62 | (8 * swizzle / 16) << 32 | 1 << 16;
+        let leading = if let Form::Transposed { panel } = form { panel * first.array.dtype.size() / 16 } else { 1 };
+        let layout = mode << 62 | (8 * swizzle / 16) << 32 | (leading as u64) << 16;
         let start = format!("(shared_start & 0x3ffff) / 16 + (unsigned)({})", p.index(&byte.floor_div(16)));
         self.input("l", format!("{layout}ull | {start}"))
     }
@@ -71,9 +79,26 @@ fn registers(first: &Element, count: usize) -> impl Iterator<Item = String> {
     (0..count as i64).map(|at| format!("a{}[{}]", first.array.id, first.offset.constant() + at))
 }
 
-/// The depth of one matrix instruction, and the name of its operands' type.
-fn operand_kind(dtype: DType) -> (usize, &'static str) {
-    (32 / dtype.size(), if dtype == DType::F32 { "tf32" } else { dtype.name() })
+fn register_class(element: &Element) -> &'static str {
+    match element.array.dtype {
+        DType::F32 => "f",
+        DType::F64 => "d",
+        _ => "r",
+    }
+}
+
+/// The depth of one dense matrix instruction, and the names of its sums' and its factors' types.
+fn operand_kind(dtype: DType) -> (usize, &'static str, &'static str) {
+    let (sums, factors) = match dtype {
+        DType::F32 => ("f32", "tf32"),
+        DType::F64 => ("f64", "f64"),
+        DType::I8 => ("s32", "s8"),
+        DType::U8 => ("s32", "u8"),
+        DType::F8E4M3FN => ("f32", "e4m3"),
+        DType::F8E5M2 => ("f32", "e5m2"),
+        _ => ("f32", dtype.name()),
+    };
+    (32 / dtype.size(), sums, factors)
 }
 
 fn integers(p: &mut Printer, cast: &str, exprs: &[Expr]) -> Vec<String> {
@@ -128,16 +153,16 @@ pub(super) fn print(p: &mut Printer, grid: &GpuGrid, instruction: &Instruction) 
         Instruction::CommitCopies => "cp.async.commit_group".into(),
         Instruction::AwaitCopies { pending } => format!("cp.async.wait_group {pending}"),
         Instruction::LoadMatrices { into, count, row, transposed } => {
-            let (into, row) = (asm.outputs("=r", into, *count), asm.shared(p, row));
+            let (into, row) = (asm.outputs('=', into, *count), asm.shared(p, row));
             format!(
                 "ldmatrix.sync.aligned.m8n8.x{count}{}.shared.b16 {into}, {row}",
                 if *transposed { ".trans" } else { "" }
             )
         }
         Instruction::Mma { dtype, sums, left, right } => {
-            let ((depth, kind), sums) = (operand_kind(*dtype), asm.outputs("+f", sums, 4));
+            let ((depth, summed, kind), sums) = (operand_kind(*dtype), asm.outputs('+', sums, 4));
             let (left, right) = (asm.fragment(p, *dtype, left, 4), asm.fragment(p, *dtype, right, 2));
-            let opcode = format!("mma.sync.aligned.m16n8k{depth}.row.col.f32.{kind}.{kind}.f32");
+            let opcode = format!("mma.sync.aligned.m16n8k{depth}.row.col.{summed}.{kind}.{kind}.{summed}");
             return asm.finish(&format!("{opcode} {sums}, {left}, {right}, {sums}"), false);
         }
         Instruction::InitBarrier { barrier, arrivals } => {
@@ -156,9 +181,9 @@ pub(super) fn print(p: &mut Printer, grid: &GpuGrid, instruction: &Instruction) 
             format!("cp.async.mbarrier.arrive.noinc.shared::cta.b64 {}", asm.shared(p, barrier))
         }
         Instruction::CopyPiece { to, map, coordinates, taps, barrier, multicast } => {
-            let to = asm.input("r", format!("shared_start + (int)({})", p.index(&unswizzled(p, to))));
+            let to = asm.piece(p, to);
             let (map, place) = (asm.input("l", format!("&m{map}")), asm.inputs("r", integers(p, "int", coordinates)));
-            let mut operands = format!("[{to}], [{map}, {place}], {}", asm.shared(p, barrier));
+            let mut operands = format!("{to}, [{map}, {place}], {}", asm.shared(p, barrier));
             let mut opcode = format!("cp.async.bulk.tensor.{}d.shared::cluster.global", coordinates.len());
             if !taps.is_empty() {
                 opcode += ".im2col";
@@ -172,29 +197,41 @@ pub(super) fn print(p: &mut Printer, grid: &GpuGrid, instruction: &Instruction) 
             }
             format!("{opcode} {operands}")
         }
+        Instruction::StorePiece { from, map, coordinates } => {
+            let (map, place) = (asm.input("l", format!("&m{map}")), asm.inputs("r", integers(p, "int", coordinates)));
+            let opcode = format!("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group", coordinates.len());
+            format!("{opcode} [{map}, {place}], {}; cp.async.bulk.commit_group", asm.piece(p, from))
+        }
+        Instruction::AwaitPieces { pending } => format!("cp.async.bulk.wait_group.read {pending}"),
         Instruction::PrefetchMap { map } => format!("prefetch.tensormap [{}]", asm.input("l", format!("&m{map}"))),
         Instruction::FenceAsync => "fence.proxy.async.shared::cta".into(),
         Instruction::GroupFence => "wgmma.fence.sync.aligned".into(),
-        Instruction::GroupMma { dtype, columns, sums, left, right, transposed, adds } => {
-            let (depth, kind) = operand_kind(*dtype);
-            let sums = asm.outputs(if *adds { "+f" } else { "=f" }, sums, columns / 2);
-            let in_registers = swizzle_of(p, left) == 0;
-            let left = if in_registers { asm.fragment(p, *dtype, left, 4) } else { asm.descriptor(p, left) };
-            // Only 16-bit operands in shared memory say whether they are transposed.
-            let transposes = match (dtype.size(), in_registers) {
-                (2, true) => format!(", {}", u8::from(*transposed)),
-                (2, false) => format!(", 0, {}", u8::from(*transposed)),
-                _ => String::new(),
-            };
-            let opcode = format!("wgmma.mma_async.sync.aligned.m64n{columns}k{depth}.f32.{kind}.{kind}");
-            format!("{opcode} {sums}, {left}, {}, {}, 1, 1{transposes}", asm.descriptor(p, right), u8::from(*adds))
+        Instruction::GroupMma { dtype, columns, sums, left, right, adds } => {
+            let (mut depth, summed, kind) = operand_kind(*dtype);
+            let in_registers = swizzle_of(p, &left.first) == 0;
+            let mut operands = vec![
+                asm.outputs(if *adds { '+' } else { '=' }, sums, columns / 2),
+                if in_registers { asm.fragment(p, *dtype, &left.first, 4) } else { asm.descriptor(p, left) },
+                asm.descriptor(p, right),
+            ];
+            let mut opcode = String::from("wgmma.mma_async");
+            if let Form::Sparse { positions, selector } = &left.form {
+                (opcode, depth) = (opcode + ".sp", 2 * depth);
+                operands.extend([asm.input("r", registers(positions, 1).collect()), selector.to_string()]);
+            }
+            // Only floats take signs, and only 16-bit operands in shared memory say whether they are transposed.
+            let signs = [true; 2].into_iter().filter(|_| dtype.is_float());
+            let sides = [left, right].into_iter().skip(in_registers.into()).filter(|_| dtype.size() == 2);
+            let transposes = sides.map(|operand| matches!(operand.form, Form::Transposed { .. }));
+            operands.extend([*adds].into_iter().chain(signs).chain(transposes).map(|flag| u8::from(flag).to_string()));
+            format!("{opcode}.sync.aligned.m64n{columns}k{depth}.{summed}.{kind}.{kind} {}", operands.join(", "))
         }
         Instruction::GroupCommit => "wgmma.commit_group.sync.aligned".into(),
         Instruction::GroupAwait { pending, settled } => {
             // Naming the registers keeps the compiler from reading them earlier.
             for array in settled {
                 let Scope::Private { length } = p.kernel.arrays[array.id].scope else { continue };
-                asm.outputs(if array.dtype == DType::F32 { "+f" } else { "+r" }, &array.at(0), length);
+                asm.outputs('+', &array.at(0), length);
             }
             format!("wgmma.wait_group.sync.aligned {pending}")
         }

@@ -1,8 +1,9 @@
 //! Matrix products, convolutions, pools and attention.
 
+use super::Closeness;
 use super::draft::{Draft, Fill};
-use graph::{Attention, Binary, Mask, Reduction, Unary, Value, WindowAxis};
-use tensor::{DType, Expr, Result, Shape};
+use graph::{Attention, Binary, Compare, Mask, Reduction, Unary, Value, WindowAxis};
+use tensor::{DType, Expr, Result, Scalar, Shape, Tensor};
 
 fn matrices(batch: &[Expr], rows: &Expr, columns: &Expr) -> Shape {
     [batch, &[rows.clone(), columns.clone()]].concat()
@@ -115,13 +116,78 @@ pub fn dense_layer(d: &mut Draft) -> Result<()> {
     let (float, [rows, columns, depth]) = (d.float, d.budget([900, 520, 800]));
     let (m, [n, k]) = (d.size_between(rows / 4, rows), [columns, depth].map(|most| d.whole_vectors(most)));
     let left = d.input(float, &[m, k.into()], Fill::Within(1.0));
-    let right = if d.one_in(5) {
-        let transposed = d.input(float, &[n.into(), k.into()], Fill::Within(1.0));
-        d.g.move_axis(transposed, 0, 1)?
-    } else {
-        d.weights(float, &[k.into(), n.into()], k)
-    };
+    let right = d.weights(float, &[k.into(), n.into()], k);
     let y = d.g.matmul(left, right)?;
+    d.output_with_epilogue(y)
+}
+
+/// Two inputs, each lying either way, in the types that tensor cores take.
+pub fn gemm(d: &mut Draft) -> Result<()> {
+    let wide =
+        [(DType::I8, DType::I32), (DType::U8, DType::I32), (DType::F8E4M3FN, DType::F32), (DType::F8E5M2, DType::F32)];
+    let others = [&wide[..], &[(DType::F64, DType::F64)]].concat();
+    let (stored, dtype) = if d.one_in(3) { d.pick(&others) } else { (d.float, d.float) };
+    let most = d.pick(&[[500, 400, 800], [300, 200, 2000], [70, 70, 10_000]]);
+    let (batch, most) = if d.one_in(4) { (vec![2.into()], most.map(|size| size * 3 / 4)) } else { (Vec::new(), most) };
+    let [m, n, k] = d.budget(most).map(|most| Expr::from(d.whole_vectors(most / 2) * 2 + i64::from(d.one_in(6))));
+    let [left, right] = [[&m, &k], [&k, &n]].map(|[rows, columns]| {
+        let is_transposed = d.rng.bool();
+        let shape = if is_transposed { matrices(&batch, columns, rows) } else { matrices(&batch, rows, columns) };
+        let x = if d.one_in(8) { d.weights(stored, &shape, 4) } else { d.input(stored, &shape, Fill::Within(1.0)) };
+        let x = d.g.cast(x, dtype)?;
+        d.g.move_axis(x, batch.len(), batch.len() + usize::from(is_transposed))
+    });
+    let y = d.g.matmul(left?, right?)?;
+    if stored.is_float() && stored.size() == 1 {
+        // Tensor cores keep about 14 bits while they sum one step of 8-bit floats.
+        d.output(y, Closeness::Overall(100.0));
+        return Ok(());
+    }
+    d.output_with_epilogue(y)
+}
+
+/// Weights with at least two zeros in each four along the depth.
+pub fn sparse_layer(d: &mut Draft) -> Result<()> {
+    let (float, [pixels, channels, filters]) = (d.float, d.budget([500, 200, 400]));
+    let (image, channels, filters) = (Image::new(d, pixels, 2), d.whole_vectors(channels), d.count(filters) + 64);
+    let x = d.input(float, &[&image.sizes[..], &[channels.into()]].concat(), Fill::Within(1.0));
+    let is_conv = image.window.iter().map(|axis| axis.size).product::<i64>() < 10 && d.rng.bool();
+    let taps = image.window.iter().filter(|_| is_conv).map(|axis| axis.size);
+    let sizes: Vec<_> = taps.chain([channels, filters]).map(|size| size as usize).collect();
+    let mut elements = vec![0.0; sizes.iter().product()];
+    for quads in elements.chunks_mut(4 * filters as usize) {
+        for column in (0..filters as usize).flat_map(|column| [column; 2]) {
+            quads[d.rng.usize(..4) * filters as usize + column] = (d.rng.f64() - 0.5) / 4.0;
+        }
+    }
+    let weights = d.g.constant(Tensor::from_scalars(float, &sizes, elements.into_iter().map(Scalar::from))?);
+    let y = if is_conv { d.g.conv(x, weights, image.window, 1)? } else { d.g.matmul(x, weights)? };
+    d.output_with_epilogue(y)
+}
+
+/// Attention whose mask compares positions: causal, in a window, or causal and with further keys hidden.
+pub fn banded_attention(d: &mut Draft) -> Result<()> {
+    let (float, depth) = (d.float, d.pick(&[32, 64, 64, 128]));
+    let most = (d.work / (8 * depth)).isqrt().min(500);
+    let (heads, m) = ([Expr::from(d.rng.i64(1..4))], d.size_between(most / 3, most));
+    let n = if d.rng.bool() { m.clone() } else { d.size_between(most / 3, most) };
+    let operands = [&m, &n, &n].map(|rows| d.input(float, &matrices(&heads, rows, &depth.into()), Fill::Within(1.0)));
+    let (sizes, offset) = ([m.clone(), n.clone()], if d.rng.bool() { &n - &m } else { Expr::ZERO });
+    let [queries, keys] = [d.g.iota(&sizes, |at| &at[0] + &offset)?, d.g.iota(&sizes, |at| at[1].clone())?];
+    let comparison = d.pick(&[Compare::Le, Compare::Le, Compare::Lt]);
+    let mut mask = d.g.compare(comparison, keys, queries)?;
+    if d.one_in(3) {
+        let first = d.g.binary_with(Binary::Sub, queries, d.rng.i64(0..most / 2))?;
+        let near = d.g.compare(Compare::Le, first, keys)?;
+        mask = d.g.and(mask, near)?;
+    } else if d.one_in(4) {
+        let shown = d.input(DType::Bool, &sizes, Fill::Mask);
+        mask = d.g.and(mask, shown)?;
+    }
+    let kind =
+        Mask::Keep { otherwise: d.pick(&[f64::NEG_INFINITY, f64::NEG_INFINITY, f64::NEG_INFINITY, -1e4]).into() };
+    let attention = Attention { scale: (4.0 / (depth as f64).sqrt()).into(), mask: kind, nan_to_zero: d.rng.bool() };
+    let y = d.g.attention(attention, operands, Some(mask))?;
     d.output_with_epilogue(y)
 }
 

@@ -135,9 +135,8 @@ fn nvrtc_compiles_every_instruction() {
             dtype,
             columns: 8,
             sums: sums.clone(),
-            left,
-            right: tile.at(0),
-            transposed: false,
+            left: left.into(),
+            right: tile.at(0).into(),
             adds: true,
         }));
         all.extend([GroupCommit, GroupAwait { pending: 0, settled: vec![totals] }]);

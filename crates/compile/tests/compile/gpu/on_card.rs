@@ -22,6 +22,9 @@ const WORK: i64 = 400_000_000;
 /// Each family, with how many cases it has and how many attempts each of them gets.
 const SUITES: &[(Family, u64, u64)] = &[
     (Family::DENSE_LAYER, 10, 3),
+    (Family::GEMM, 45, 4),
+    (Family::SPARSE_LAYER, 15, 2),
+    (Family::BANDED_ATTENTION, 15, 3),
     (Family::CONV_LAYER, 15, 3),
     (Family::HEADS, 10, 2),
     (Family::NETWORK, 2, 1),

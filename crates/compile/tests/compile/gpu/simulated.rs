@@ -39,7 +39,10 @@ macro_rules! suites {
 suites! {
     matmul MATMUL 45 x 2,
     conv CONV 45 x 2,
-    dense_layer DENSE_LAYER 15 x 6,
+    dense_layer DENSE_LAYER 10 x 6,
+    gemm GEMM 25 x 4,
+    sparse_layer SPARSE_LAYER 5 x 2,
+    banded_attention BANDED_ATTENTION 10 x 3,
     conv_layer CONV_LAYER 15 x 6,
     depthwise DEPTHWISE 15 x 2,
     pool POOL 15 x 2,

@@ -4,7 +4,6 @@ use super::Problem;
 use super::softmax::Parts;
 use crate::gpu::fragments::{BAND, GROUP_WARPS};
 use crate::gpu::ring::Roles;
-use graph::Mask;
 use hardware::Gpu;
 use kernel::SWIZZLE_PERIOD;
 use std::fmt;
@@ -68,10 +67,8 @@ impl Config {
         let [heads, queries, keys] = [&shape::element_count(problem.heads), problem.queries, problem.length]
             .map(|size| size.usual().clamp(1, 1 << 16) as usize);
         let widths = problem.widths.map(panels).map(|(count, width)| count * width);
-        let (gpu, sizes) = (
-            problem.device.gpu,
-            Sizes { heads, queries, keys, widths, is_masked: problem.attention.mask != Mask::None },
-        );
+        let (gpu, sizes) =
+            (problem.device.gpu, Sizes { heads, queries, keys, widths, is_masked: problem.loads_mask() });
         let warps = [(1, 4), (2, 2), (2, 4), (4, 2), (2, 1), (4, 1), (5, 1), (6, 1), (7, 1), (8, 1)];
         let warps = warps.into_iter().flat_map(|(query_warps, key_warps)| {
             [16, 32, 48, 64, 80].map(|span| {
@@ -83,8 +80,8 @@ impl Config {
         let groups = [(1, 2), (1, 3), (2, 1), (3, 1)].into_iter().filter(|_| is_mapped);
         let groups = groups.flat_map(|(groups, resident)| (2..=13).map(move |slices| (groups, 16 * slices, resident)));
         let groups = groups.filter_map(|(groups, span, resident)| Groups::fitting(gpu, &sizes, groups, span, resident));
-        let groups = groups.map(|groups| (groups.cycles(gpu, &sizes) as f64, Self::Groups(groups)));
-        warps.map(|warps| (warps.cycles(gpu, &sizes) as f64, Self::Warps(warps))).chain(groups).collect()
+        let groups = groups.map(|groups| (groups.cycles(problem, &sizes) as f64, Self::Groups(groups)));
+        warps.map(|warps| (warps.cycles(problem, &sizes) as f64, Self::Warps(warps))).chain(groups).collect()
     }
 }
 
@@ -96,13 +93,14 @@ impl Warps {
         (height * depth + keys * (depth + width)) * ELEMENT_BYTES + parts + 4 * SWIZZLE_PERIOD
     }
 
-    fn cycles(&self, gpu: &Gpu, sizes: &Sizes) -> usize {
+    fn cycles(&self, problem: &Problem, sizes: &Sizes) -> usize {
+        let gpu = problem.device.gpu;
         let (width, warps) = (sizes.widths[0] + sizes.widths[1], self.query_warps * self.key_warps);
         let load = (sizes.heads * sizes.queries.div_ceil(self.query_warps * BAND)).div_ceil(gpu.multiprocessors);
         let registers = 60 + self.span + sizes.widths[1] / 2;
         let resident =
             (gpu.shared_bytes / self.shared_bytes(sizes)).min(Gpu::REGISTERS / Gpu::WARP / warps / registers);
-        let chunks = sizes.keys.div_ceil(self.key_warps * self.span);
+        let chunks = problem.usual_spans(self.query_warps * BAND, self.key_warps * self.span).ceil() as usize;
         // A scheduler's cycles for one warp and span, and the wait for a chunk to arrive.
         let work = self.span * (width / 16 + 5) + 60 + sizes.widths[1];
         let fetch = self.key_warps * self.span * width * ELEMENT_BYTES / 40;
@@ -137,15 +135,18 @@ impl Groups {
         (query_stages > 0 && span < sizes.keys.max(32) + 16).then_some(Self { query_stages, spare_registers, ..config })
     }
 
-    fn cycles(&self, gpu: &Gpu, sizes: &Sizes) -> usize {
+    fn cycles(&self, problem: &Problem, sizes: &Sizes) -> usize {
+        let gpu = problem.device.gpu;
         let load = (sizes.heads * sizes.queries.div_ceil(self.height())).div_ceil(gpu.multiprocessors);
         let (scores, width) = (GROUP_WARPS * BAND * self.span, sizes.widths[0] + sizes.widths[1]);
         // The special function unit gives 16 exponentials a cycle, and about as many scores get through the rest.
         let (products, softmax) =
             (scores * width / gpu.tensor_rate, scores / if sizes.is_masked { 12 } else { 16 } + 100);
-        let (spans, overlapping) = (sizes.keys.div_ceil(self.span), self.groups * self.resident.min(load));
+        let (spans, overlapping) =
+            (problem.usual_spans(self.height(), self.span), self.groups * self.resident.min(load));
         let each = products.max(softmax) + (products.min(softmax) + 300) / overlapping;
         let fetch = self.span * width * ELEMENT_BYTES / 50;
-        2000 + load * (spans * (self.groups * each).max(fetch) + 1200 + self.groups * (450 + 900 / overlapping))
+        let main = (spans * (self.groups * each).max(fetch) as f64) as usize;
+        2000 + load * (main + 1200 + self.groups * (450 + 900 / overlapping))
     }
 }

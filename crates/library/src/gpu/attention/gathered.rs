@@ -2,9 +2,10 @@
 //!
 //! Where there are few queries, several warps take the same ones and different keys.
 
+use super::Problem;
 use super::config::{self, Warps};
+use super::scoring::{Edges, Scoring};
 use super::softmax::{Parts, Running};
-use super::{Problem, Scoring};
 use crate::gpu::Device;
 use crate::gpu::fragments::{BAND, Rows, Sums};
 use crate::gpu::stage::{Access, Share, Source};
@@ -70,11 +71,14 @@ pub(super) fn generate(problem: &Problem, Warps { query_warps, key_warps, span, 
     let (own_row, part) = (warp.modulo(query_warps) * BAND, warp.floor_div(query_warps));
     let q = Panels::new(device, problem.operands[0], [1, height], &thread, threads);
     let [keys, values] = [1, 2].map(|at| Panels::new(device, problem.operands[at], [stages, chunk], &thread, threads));
-    let chunks = length.ceil_div(chunk);
+    let [first_chunk, last_chunk] = problem.spans(&first_query, height, chunk);
+    let chunks = last_chunk + 1 - &first_chunk;
+    let first_key = |number: &Expr| k.keep_within(&first_chunk + number, &length.ceil_div(chunk)) * chunk;
     let fetch = |number: &Expr| {
         k.when(Val::index_below(number, &chunks), || {
+            let first = first_key(number);
             for tiles in [&keys, &values] {
-                tiles.fetch(&number.modulo(stages), &head, &(number * chunk));
+                tiles.fetch(&number.modulo(stages), &head, &first);
             }
         });
         k.issue(Instruction::CommitCopies);
@@ -87,8 +91,9 @@ pub(super) fn generate(problem: &Problem, Warps { query_warps, key_warps, span, 
     let scoring = Scoring::new(problem, &head, &[0, 1].map(|half| &first_query + &own_row + running.sums.row(half)));
     k.repeat(&chunks, |number| {
         let (stage, own_key) = (k.keep_index(number.modulo(stages)), &part * span);
-        let (scores, weights) = (Sums::zeroed(k, DType::F32, &lane, 1, span), k.private(DType::U32, span / 4));
-        let masking = k.defer(4 * span / 2, || scoring.apply(&scores, &(&number * chunk + &own_key), true));
+        let (scores, weights) = (Sums::zeroed(k, problem.dtype, &lane, 1, span), k.private(DType::U32, span / 4));
+        let masking =
+            k.defer(4 * span / 2, || scoring.apply(&scores, &(first_key(&number) + &own_key), Edges::OfBandAndKeys));
         k.issue(Instruction::AwaitCopies { pending: 0 });
         k.issue(Instruction::SyncBlock);
         fetch(&(&number + 1));

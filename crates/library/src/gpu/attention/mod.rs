@@ -2,16 +2,17 @@
 
 mod config;
 mod gathered;
+mod scoring;
 mod softmax;
 mod specialised;
 
 use super::Device;
-use super::fragments::Sums;
 use super::maps::Mapping;
+use crate::band::Band;
 use crate::fused::{Site, Summary};
 use config::Config;
 use graph::{Graph, Mask, Op, Value};
-use kernel::{Lanes, Val};
+use kernel::Val;
 use tensor::{DType, Expr, Result, shape};
 
 /// The widest head whose sums fit the registers.
@@ -42,6 +43,7 @@ struct Problem<'a> {
     length: &'a Expr,
     /// Of a key and of a value.
     widths: [usize; 2],
+    band: Band,
 }
 
 pub(super) fn generate(device: &Device, anchor: Value) -> Result<Summary> {
@@ -52,12 +54,14 @@ pub(super) fn generate(device: &Device, anchor: Value) -> Result<Summary> {
         unreachable!("dispatched on the operator, which has at least two axes")
     };
     let (dtype, widths) = (graph.dtype(anchor), [depth, width].map(|size| size.constant() as usize));
-    let problem = Problem { device, attention, dtype, operands, heads, queries, length, widths };
+    let band = Band::of(graph, anchor);
+    let problem = Problem { device, attention, dtype, operands, heads, queries, length, widths, band };
     let head_count = shape::element_count(heads);
     let flops = &head_count * queries * length * (depth + width) * 2;
-    let name = if attention.mask == Mask::None { "attention" } else { "attention masked" };
+    let kinds = [(true, "attention"), (problem.band.is_bounded(), " banded"), (problem.loads_mask(), " masked")];
+    let name: String = kinds.into_iter().filter_map(|(holds, word)| holds.then_some(word)).collect();
     let Summary { title, flops } =
-        Summary::new(name, &[&head_count, queries, length, depth, width].map(Expr::clone), flops);
+        Summary::new(&name, &[&head_count, queries, length, depth, width].map(Expr::clone), flops);
     let probe = Site::new(device.site.job);
     let is_mapped =
         device.gpu.is_hopper() && operands[..3].iter().all(|&operand| Mapping::matrices(&probe, operand).is_some());
@@ -75,13 +79,43 @@ impl Problem<'_> {
         [shape::element_count(self.heads), self.queries.ceil_div(height)]
     }
 
-    /// A tile's head and first query.
+    /// A tile's head and first query. Under a causal mask, long and short tiles alternate.
     fn place(&self, tile: &Expr, height: usize) -> (Vec<Expr>, Expr) {
         let (k, grid) = (self.device.k, self.grid(height));
         let at = shape::unflatten(tile, &grid);
         let head =
             shape::unflatten(&at[0], self.heads).into_iter().zip(self.heads).map(|(at, size)| k.keep_within(at, size));
-        (head.collect(), k.keep_within(at[1].clone(), &grid[1]) * height)
+        let (mut position, half) = (at[1].clone(), at[1].floor_div(2));
+        if self.band.ahead.is_some() {
+            position = &half + (Expr::ONE - position.modulo(2)) * (&grid[1] - 1 - &half * 2);
+        }
+        (head.collect(), k.keep_within(position, &grid[1]) * height)
+    }
+
+    /// The first and the last of the stretches of `span` keys that a tile needs.
+    fn spans(&self, first_query: &Expr, height: usize, span: usize) -> [Expr; 2] {
+        let all = self.length.ceil_div(span);
+        if !self.band.is_bounded() {
+            return [Expr::ZERO, all - 1];
+        }
+        let keys = self.band.keys(first_query, height, self.length);
+        keys.map(|key| if key.is(0) { key } else { self.device.k.index_of(Val::index(key.floor_div(span)), -1, &all) })
+    }
+
+    /// Their mean number at the usual sizes.
+    fn usual_spans(&self, height: usize, span: usize) -> f64 {
+        let tiles = self.queries.ceil_div(height).usual().max(1);
+        let samples = tiles.min(32);
+        let count = |sample: i64| {
+            let first_query = Expr::from(sample * (tiles - 1) / (samples - 1).max(1) * height as i64);
+            let [first, last] = self.band.keys(&first_query, height, self.length).map(|key| key.usual() / span as i64);
+            (last - first + 1).clamp(1, 1 << 12) as f64
+        };
+        (0..samples).map(count).sum::<f64>() / samples as f64
+    }
+
+    fn loads_mask(&self) -> bool {
+        self.attention.mask != Mask::None && !self.band.is_whole_mask
     }
 
     /// Each matrix instruction's part of a key, as a panel of this width and a slice of that.
@@ -91,47 +125,6 @@ impl Problem<'_> {
 
     /// The scale, if it can wait for the exponent's own multiplication.
     fn late_scale(&self) -> Option<f64> {
-        Some(self.attention.scale.as_f64()).filter(|&scale| self.attention.mask == Mask::None && scale > 0.0)
-    }
-}
-
-/// Turns products into scores.
-struct Scoring<'a> {
-    problem: &'a Problem<'a>,
-    head: &'a [Expr],
-    /// The thread's two queries, or the last in place of one past it.
-    rows: [Expr; 2],
-}
-
-impl<'a> Scoring<'a> {
-    fn new(problem: &'a Problem<'a>, head: &'a [Expr], rows: &[Expr; 2]) -> Self {
-        let rows =
-            rows.each_ref().map(|row| problem.device.k.keep_within(row.at_most(problem.queries - 1), problem.queries));
-        Self { problem, head, rows }
-    }
-
-    /// Scales and masks the products with the keys from `first` on. If they may `overhang`, one past the end gets −∞.
-    fn apply(&self, scores: &Sums, first: &Expr, overhang: bool) {
-        let Problem { device: &Device { site, k, .. }, attention, length, operands, .. } = *self.problem;
-        let lanes = Lanes::new(k, if length.is_multiple_of(2) { 2 } else { 1 });
-        for column in (0..scores.columns / 4).step_by(lanes.count) {
-            let (mut key, mut exists) = (first + scores.column(column), Val::boolean(true));
-            if overhang {
-                exists = k.keep(Val::index_below(&key, length));
-                key = key.floor_div(lanes.count).at_most(length.floor_div(lanes.count) - 1) * lanes.count;
-            }
-            for (half, row) in self.rows.iter().enumerate() {
-                let slot = Sums::slot(half, column);
-                let products = k.load(scores.bands[0], slot, lanes.count);
-                let mask = || site.load(operands[3], &[self.head, &[row.clone(), &key + &lanes.var]].concat(), &lanes);
-                let score = match attention.mask {
-                    Mask::Additive => products.fma(attention.scale, mask().cast(DType::F32)),
-                    Mask::Keep { otherwise } => mask().select(&(products * attention.scale), otherwise),
-                    Mask::None if self.problem.late_scale().is_some() => products,
-                    Mask::None => products * attention.scale,
-                };
-                k.store(scores.bands[0], slot, exists.select(&score, f64::NEG_INFINITY));
-            }
-        }
+        Some(self.attention.scale.as_f64()).filter(|&scale| !self.loads_mask() && scale > 0.0)
     }
 }

@@ -24,7 +24,7 @@ impl<'a> Running<'a> {
     pub fn new(problem: &'a Problem<'a>, lane: &Expr, width: usize) -> Self {
         let k = problem.device.k;
         let pair = |value: f64| [0, 1].map(|_| k.mutable(Val::constant(Ty::new(DType::F32, 1), value)));
-        let sums = Sums::zeroed(k, DType::F32, lane, 1, width);
+        let sums = Sums::zeroed(k, problem.dtype, lane, 1, width);
         Self { k, problem, greatest: pair(f64::NEG_INFINITY), totals: pair(0.0), sums }
     }
 

@@ -3,11 +3,11 @@
 //! The constants are a least-squares fit to the kernels of common networks, timed within whole runs on an H100.
 
 use super::config::{Config, Method};
-use super::operands::Problem;
+use super::operands::{Operand, Origin, Problem};
+use super::stream::Stream;
 use crate::gpu::maps::Layout;
-use crate::gpu::stage::Access;
 use hardware::Gpu;
-use tensor::Expr;
+use tensor::{DType, Expr};
 
 /// How many more blocks the busiest multiprocessor gets, when a full grid's blocks are small enough to double up.
 const CROWDING: f64 = 0.586;
@@ -36,8 +36,13 @@ const FETCH_RATE: f64 = 60.0;
 const EPILOGUE_RATE: f64 = 23.2;
 const EXCHANGE_RATE: f64 = 16.0;
 const EXCHANGE: f64 = 366.0;
-/// The launch that adds partial sums where there are no clusters. This one is a guess.
-const SECOND_LAUNCH: f64 = 4000.0;
+/// A launch that packs an operand or adds partial sums. Without dependent launch, it is a guess.
+const SIDE_LAUNCH: f64 = 2600.0;
+const SERIAL_SIDE_LAUNCH: f64 = 4000.0;
+/// How much slower results are stored by threads that have only two neighbouring columns.
+const NARROW_STORES: f64 = 2.0;
+/// A scheduler's cycles for each result that goes to the copy engine.
+const OUTBOX: f64 = 0.04;
 /// Instructions for each result, with a short and with a long epilogue, and how much they stall a lone warp.
 const SHORT_EPILOGUE: f64 = 3.29;
 const LONG_EPILOGUE: f64 = 18.9;
@@ -85,7 +90,7 @@ pub(super) fn cycles(gpu: &Gpu, problem: &Problem, config: &Config) -> f64 {
     let blocks = batch * stacks * (config.stack * config.split) as f64;
     // A cluster must lie within one group of multiprocessors, so large ones leave some unused.
     let usable = gpu.multiprocessors as f64 * [1.0, 1.0, 0.91, 0.85][cluster.ilog2() as usize];
-    let doubles_up = config.shared_bytes(gpu, problem.summed()) <= gpu.shared_for_each(2) && !config.moves_registers();
+    let doubles_up = config.shared_bytes(gpu, problem) <= gpu.shared_for_each(2) && !config.moves_registers();
     let crowding = match (doubles_up, cluster) {
         (false, _) => 0.0,
         (true, 1) => CROWDING,
@@ -106,7 +111,20 @@ pub(super) fn cycles(gpu: &Gpu, problem: &Problem, config: &Config) -> f64 {
     let operands =
         (rows * usual(product.channels()) + columns * usual(&product.depth_count())) * problem.staged.size() as f64;
     let bytes = batch * (operands + rows * columns * problem.epilogue_bytes as f64);
-    LAUNCH + estimate.start() + bottleneck(&[estimate.tiles(), bytes / gpu.memory_rate as f64])
+    let stream = config.streams.then(|| Stream::of(gpu, problem, config)).flatten();
+    let tiles = stream.map_or_else(|| estimate.tiles(), |stream| estimate.streamed(stream));
+    let packed =
+        [rows, columns].into_iter().zip(&problem.operands).filter(|(_, operand)| operand.origin == Origin::Repacked);
+    let packed =
+        packed.map(|(lines, _)| 2.0 * batch * lines * usual(&product.depth_count()) * problem.staged.size() as f64);
+    let parts = match stream {
+        Some(stream) => Some((stream.part_count() as usize * config.stack * config.rows * config.columns) as f64),
+        None => (config.split > 1 && !config.exchanges(gpu)).then_some(batch * rows * columns * config.split as f64),
+    };
+    let launch = if gpu.is_hopper() { SIDE_LAUNCH } else { SERIAL_SIDE_LAUNCH };
+    let others = packed.chain(parts.map(|sums| sums * problem.summed().size() as f64));
+    let others: f64 = others.map(|bytes| launch + bytes / gpu.memory_rate as f64).sum();
+    LAUNCH + others + estimate.start() + bottleneck(&[tiles, bytes / gpu.memory_rate as f64])
 }
 
 impl Estimate<'_> {
@@ -130,13 +148,20 @@ impl Estimate<'_> {
         self.load * (main + ending) - overlap * main.min(ending) * (self.load - 1.0)
     }
 
+    fn streamed(&self, stream: Stream) -> f64 {
+        let ([rows, columns, _], step) = (self.tile(), self.step());
+        let part = rows * columns * self.problem.summed().size() as f64 / EPILOGUE_RATE + GROUP_TURN;
+        let parts = if stream.steps % stream.range == 0 { 1.0 } else { 2.0 };
+        stream.rounds as f64 * (self.steps * step + self.ending()) + stream.range as f64 * step + parts * part
+    }
+
     fn step(&self) -> f64 {
-        let ([rows, columns, line], config) = (self.tile(), self.config);
-        let (own_columns, stages) = (columns / config.stack as f64, config.stages as f64);
+        let ([rows, _, line], config) = (self.tile(), self.config);
+        let (own_columns, stages) = (config.tile_bytes()[1] as f64 / line / config.stack as f64, config.stages as f64);
         let fetch = (rows * self.used_rows + own_columns) * line * self.fill / FETCH_RATE;
         let is_ragged = self.problem.pitch(config) != *self.problem.product.channels();
-        let engine = match &self.problem.layout {
-            _ if config.method != Method::Groups => 0.0,
+        let engine = match &self.problem.operands[0].layout {
+            _ if !config.is_specialised() => 0.0,
             Some(Layout::Windows { .. }) => rows * (WINDOW_ROW + RAGGED_ROW * f64::from(is_ragged)) + own_columns * ROW,
             _ => (rows + own_columns) * ROW,
         };
@@ -148,29 +173,38 @@ impl Estimate<'_> {
         let ([rows, columns, line], config) = (self.tile(), self.config);
         let (depth, idleness) = (line / self.problem.staged.size() as f64, 4.0 / self.schedulers());
         let [warp_rows, warp_columns] = [config.rows / config.warps[0], config.warp_columns()].map(|size| size as f64);
-        let tensor = rows * columns * line / 2.0 / self.gpu.tensor_rate as f64;
+        let tensor = rows * columns * depth / self.gpu.tensor_rate_of(self.problem.staged) as f64;
         // Shared memory serves 128 bytes a cycle.
         let limits = match config.method {
             Method::Groups => {
                 let shared = rows / 64.0 * (64.0 + columns) * line / 128.0;
-                return tensor.max(shared) + GROUP_STEP + STACK_STEP * f64::from(config.stack > 1);
+                return self.in_groups(tensor.max(shared));
             }
+            Method::Sparse => return self.in_groups((tensor / 2.0).max(columns / 64.0 * (32.0 + rows) * line / 128.0)),
             Method::Warps => {
                 let shared = (self.warps * (warp_rows + warp_columns) + rows + columns) * line / 128.0;
-                [tensor * WARP_SLOWNESS * idleness, shared]
+                let slowness = if self.problem.staged == DType::F64 { 1.0 } else { WARP_SLOWNESS };
+                [tensor * slowness * idleness, shared]
             }
             Method::Threads => {
                 let reads = self.warps * (warp_rows / 8.0 + warp_columns / 4.0) * line / 16.0;
                 [rows * columns * depth / self.gpu.scalar_rate as f64 * THREAD_SLOWNESS * idleness, reads * SHARED_READ]
             }
         };
-        let copies = |height: f64, access: Access| {
+        let copies = |height: f64, Operand { access, .. }: &Operand| {
             height * depth / Gpu::WARP as f64 * if access.is_async { 1.0 / access.run as f64 } else { 1.0 }
         };
-        let right = if self.problem.has_weights { WEIGHT_COPY } else { COPY };
+        let right = if self.problem.operands[1].is_packed() { WEIGHT_COPY } else { COPY };
         let copying =
-            copies(rows, self.problem.left_access) * COPY + copies(columns, self.problem.right_access) * right;
+            copies(rows, &self.problem.operands[0]) * COPY + copies(columns, &self.problem.operands[1]) * right;
         bottleneck(&limits) + (copying + self.warps * WARP_STEP) / self.schedulers() + BARRIER / self.together
+    }
+
+    /// Warpgroups that wait for each step's products leave the tensor cores idle, unless they can take turns.
+    fn in_groups(&self, products: f64) -> f64 {
+        let groups = self.warps / 4.0 * self.together;
+        let waits = if self.config.drains(self.problem) { (products / 2.0 + 200.0) / (groups * groups) } else { 0.0 };
+        products + waits + GROUP_STEP + STACK_STEP * f64::from(self.config.stack > 1)
     }
 
     fn ending(&self) -> f64 {
@@ -180,13 +214,17 @@ impl Estimate<'_> {
         let instructions = results * if self.problem.has_long_epilogue { LONG_EPILOGUE } else { SHORT_EPILOGUE };
         let stalls = 1.0 + STALLS / (self.warps * self.together / 4.0).ceil();
         let arithmetic = instructions / Gpu::WARP as f64 / self.schedulers() * stalls;
-        let traffic = results * self.used_rows * self.problem.epilogue_bytes as f64 / EPILOGUE_RATE;
-        let joining = match (config.split, self.gpu.is_hopper()) {
-            (1, _) => 0.0,
-            (_, true) => EXCHANGE / self.together + sum_bytes / EXCHANGE_RATE,
-            (_, false) => SECOND_LAUNCH / self.load + 2.0 * sum_bytes / EPILOGUE_RATE,
+        let is_narrow =
+            config.is_specialised() && (config.method == Method::Sparse || !self.problem.operands[1].is_packed());
+        let (bytes, exchanges) = match config.split > 1 && !config.exchanges(self.gpu) {
+            true => (sum_bytes, false),
+            false => (results * self.problem.epilogue_bytes as f64, config.split > 1),
         };
-        let turn = if config.method == Method::Groups { GROUP_TURN } else { BLOCK_TURN };
+        let slowness = if is_narrow && !config.has_outbox { NARROW_STORES } else { 1.0 };
+        let traffic = bytes * self.used_rows * slowness / EPILOGUE_RATE;
+        let arithmetic = arithmetic + if config.has_outbox { OUTBOX * results / self.schedulers() } else { 0.0 };
+        let joining = if exchanges { EXCHANGE / self.together + sum_bytes / EXCHANGE_RATE } else { 0.0 };
+        let turn = if config.is_specialised() { GROUP_TURN } else { BLOCK_TURN };
         bottleneck(&[arithmetic, traffic]) + joining + turn / self.together
     }
 }

@@ -2,15 +2,20 @@
 
 use super::config::Method;
 use super::exchange::Exchange;
+use super::outbox::Outbox;
 use super::{Place, Tiling};
 use crate::fused::{Placement, Summary};
 use crate::gpu::fragments::{BAND, RUN, Sums};
 use crate::gpu::stage::CHUNK_BYTES;
-use kernel::{BlockShape, Deferred, Lanes, Val};
-use tensor::{Expr, shape};
+use kernel::{Deferred, Lanes, Ty, Val};
+use tensor::{Expr, Result, shape};
+
+/// The loads that a thread has in flight while it adds parts.
+const PARTS_AT_ONCE: usize = 32;
 
 pub(super) enum Ending<'a> {
     Whole,
+    Engine(Outbox<'a>),
     Cluster(Exchange<'a>),
     /// A second kernel adds the parts. They lie as `[rank, batch, row, column]`.
     Partial {
@@ -27,24 +32,27 @@ pub(super) struct Row {
 }
 
 impl<'a> Ending<'a> {
-    pub fn prepare(tiling: &'a Tiling<'a>, parts: Option<&'a Placement>, thread: &Expr, rank: &Expr) -> Self {
-        match parts {
+    pub fn prepare(tiling: &'a Tiling<'a>, thread: &Expr, rank: &Expr) -> Result<Self> {
+        Ok(match &tiling.workspace.parts {
+            _ if tiling.config.has_outbox => Self::Engine(Outbox::prepare(tiling)?),
+            _ if tiling.config.split == 1 => Self::Whole,
             Some(parts) => Self::Partial { parts, rank: rank.clone() },
-            None if tiling.config.split == 1 => Self::Whole,
             None => Self::Cluster(Exchange::prepare(tiling, thread, rank)),
-        }
+        })
     }
 
     /// Starts the loads that the spare registers can hold, and gives the code to resume once the sums are complete.
-    /// `warp` counts those that share the tile.
-    pub fn defer(&self, tiling: &Tiling, place: &Place, sums: &Sums, warp: &Expr) -> Deferred {
+    /// `warp` counts those that share the tile, and `seat` all that sum.
+    pub fn defer(&self, tiling: &Tiling, place: &Place, sums: &Sums, [warp, seat]: [&Expr; 2]) -> Deferred {
         let (site, k) = (tiling.device.site, tiling.device.k);
         let row = |band: usize, half: usize| &place.row + tiling.sum_row(warp, &band.into(), &half.into(), &sums.lane);
         let runs = |band, half| {
             let column = |number: usize| &place.column + tiling.run_column(warp, &number.into(), &sums.lane);
             sums.runs(band, half, tiling.run()).enumerate().map(move |(number, sums)| (column(number), sums))
         };
-        k.defer(4 * tiling.config.spare_registers(tiling.problem.summed()), || match self {
+        k.defer(4 * tiling.config.spare_registers(tiling.problem), || match self {
+            Self::Whole if tiling.config.method == Method::Sparse => tiling.store_transposed(place, sums, warp),
+            Self::Engine(outbox) => outbox.send(place, sums, warp, seat),
             Self::Whole => sums.rows().for_each(|(band, half)| {
                 let row = tiling.row(&place.batch, row(band, half));
                 runs(band, half).for_each(|(column, sums)| tiling.store(&row, &column, sums));
@@ -67,7 +75,7 @@ impl<'a> Ending<'a> {
 impl Tiling<'_> {
     /// How many neighbouring columns a thread has. The copy engine cannot interleave an operand that was not packed.
     pub(super) fn run(&self) -> usize {
-        if self.config.method == Method::Groups && !self.problem.has_weights { 2 } else { RUN }
+        if self.config.method == Method::Groups && !self.problem.operands[1].is_packed() { 2 } else { RUN }
     }
 
     /// The tile's row that a lane sums.
@@ -89,14 +97,22 @@ impl Tiling<'_> {
         Row { batch: shape::unflatten(batch, &product.batch), index, exists }
     }
 
-    /// `column` is a multiple of the number of sums.
-    fn store(&self, row: &Row, column: &Expr, sums: Val) {
-        let (product, lanes) = (&self.problem.product, Lanes::new(self.device.k, sums.lanes()));
-        let (vector, vectors) = (column.floor_div(lanes.count), product.columns.ceil_div(lanes.count));
+    /// The index of `count` results from a multiple of that on, or of the last ones; and whether they exist.
+    pub(super) fn results(&self, row: &Row, column: &Expr, count: usize) -> (Vec<Expr>, Lanes, Val) {
+        let product = &self.problem.product;
+        let (vector, vectors) = (column.floor_div(count), product.columns.ceil_div(count));
         let exists = &row.exists & Val::index_below(&vector, &vectors);
-        let (lanes, column) = lanes.exact(&vector.at_most(vectors - 1), &product.columns);
-        let result = sums.cast(product.dtype.computed_as());
-        self.device.site.store_where(exists, &product.result_index(&row.batch, &row.index, &column), &lanes, result);
+        let (lanes, column) = Lanes::new(self.device.k, count).exact(&vector.at_most(vectors - 1), &product.columns);
+        (product.result_index(&row.batch, &row.index, &column), lanes, exists)
+    }
+
+    pub(super) fn finished(&self, sums: Val) -> Val {
+        sums.cast(self.problem.product.dtype.computed_as())
+    }
+
+    pub(super) fn store(&self, row: &Row, column: &Expr, sums: Val) {
+        let (index, lanes, exists) = self.results(row, column, sums.lanes());
+        self.device.site.store_where(exists, &index, &lanes, self.finished(sums));
     }
 
     pub(super) fn store_sum(&self, row: &Row, column: &Expr, parts: impl Iterator<Item = Val>) {
@@ -110,17 +126,18 @@ impl Tiling<'_> {
         let (device, product, summed) = (self.device, &self.problem.product, self.problem.summed());
         let run = CHUNK_BYTES / summed.size();
         let sizes = [product.batch_count(), product.row_count(), product.columns.ceil_div(run)];
-        let count = shape::element_count(&sizes);
-        let threads = device.block_size(count.usual());
-        let (block, thread) = device.start(count.ceil_div(threads), BlockShape::of(threads));
-        let (k, number) = (device.k, block * threads + thread);
-        let array = device.site.argument(parts.buffer, summed, false);
-        k.when(Val::index_below(&number, &count), || {
-            let at = shape::unflatten(&k.keep_within(number.clone(), &count), &sizes);
-            let part = |rank: usize| parts.address(&[rank.into(), at[0].clone(), at[1].clone(), &at[2] * run]);
-            let row = self.row(&at[0], at[1].clone());
-            self.store_sum(&row, &(&at[2] * run), (0..self.config.split).map(|rank| k.load(array, part(rank), run)));
+        let (k, array) = (device.k, device.site.argument(parts.buffer, summed, false));
+        let together = self.config.split.min(PARTS_AT_ONCE);
+        device.parallel(&sizes, |at| {
+            let total = k.mutable(Val::constant(Ty::new(summed, run), 0));
+            k.repeat(self.config.split / together, |round| {
+                let part =
+                    |rank| parts.address(&[&round * together + rank, at[0].clone(), at[1].clone(), &at[2] * run]);
+                let loaded: Vec<_> = (0..together).map(|rank| k.load(array, part(rank), run)).collect();
+                k.set(&total, loaded.into_iter().fold(Val::clone(&total), |sum, part| k.keep(sum + part)));
+            });
+            self.store(&self.row(&at[0], at[1].clone()), &(&at[2] * run), Val::clone(&total));
         });
-        Summary { title: format!("{} parts", self.problem.name()), flops: Expr::ZERO }
+        Summary { title: format!("{} parts", self.name), flops: Expr::ZERO }
     }
 }

@@ -1,99 +1,202 @@
-//! What a product's operands allow, and the packing of weights.
+//! What a product's operands and its result allow.
 
-use super::Tiling;
-use super::config::{Config, Method};
+use super::config::Config;
+use super::sparse;
 use crate::fused::Site;
-use crate::gpu::fragments::COLUMN_GROUP;
 use crate::gpu::maps::{Layout, Mapping};
-use crate::gpu::stage::Access;
+use crate::gpu::stage::{Access, locate};
 use crate::product::Product;
-use graph::Value;
+use graph::{Graph, Op, Value};
 use hardware::Gpu;
-use kernel::Array;
-use tensor::{DType, Expr, Result, shape};
+use tensor::{DType, Expr, shape};
 
+/// Smaller products end before a kernel that packs their operands would.
+const LEAST_REPACKED_FLOPS: i64 = 1 << 22;
+/// Packing a convolution's input repeats it for each tap.
+const MOST_UNROLLED_BYTES: i64 = 1 << 28;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    /// Read where it lies.
+    Graph,
+    /// Packed at build time.
+    Weights,
+    /// Packed in the same way by an earlier kernel.
+    Repacked,
+}
+
+#[derive(Clone)]
+pub(super) struct Operand {
+    pub value: Value,
+    pub origin: Origin,
+    pub access: Access,
+    /// How the copy engine can read it.
+    pub layout: Option<Layout>,
+    /// Whether neighbours along the depth are neighbours in memory.
+    pub lies_along_depth: bool,
+}
+
+impl Operand {
+    pub fn is_packed(&self) -> bool {
+        self.origin != Origin::Graph
+    }
+
+    pub fn is_transposed(&self) -> bool {
+        self.layout == Some(Layout::Transposed)
+    }
+
+    /// As in `8`, `1r` or `8rt`: the elements of an access, whether through registers, and whether it is transposed.
+    fn name(&self) -> String {
+        format!("{}{}{}", self.access.run, flag(!self.access.is_async, "r"), flag(self.is_transposed(), "t"))
+    }
+}
+
+fn flag(is_set: bool, letter: &str) -> &str {
+    if is_set { letter } else { "" }
+}
+
+#[derive(Clone)]
 pub(super) struct Problem<'a> {
     pub product: Product<'a>,
     /// The type of the tiles in shared memory.
     pub staged: DType,
     pub uses_tensor_cores: bool,
-    /// Whether the right operand is known at build time.
-    pub has_weights: bool,
+    /// Whether warpgroups can multiply that type.
+    has_groups: bool,
+    pub operands: [Operand; 2],
+    /// Whether two of each four weights along the depth are zero, and warpgroups can skip them.
+    pub is_sparse: bool,
     pub reads_padding: bool,
-    pub left_access: Access,
-    pub right_access: Access,
-    /// How the copy engine can read the left operand, if it can read both.
-    pub layout: Option<Layout>,
     pub has_long_epilogue: bool,
     /// What the epilogue reads and writes for each element of the result.
     pub epilogue_bytes: usize,
+    /// The size of a stored result, if the copy engine can write them.
+    pub mapped_result_bytes: Option<usize>,
+}
+
+/// The one-byte type that both operands are cast from, if tensor cores multiply it.
+pub(in crate::gpu) fn bytes_of(graph: &Graph, anchor: Value, gpu: &Gpu) -> Option<DType> {
+    let source = |side: usize| {
+        let cast = graph.behind_views(graph.operands(anchor)[side]);
+        (*graph.op(cast) == Op::Cast).then(|| graph.dtype(graph.operands(cast)[0]))
+    };
+    source(0).filter(|&bytes| source(1) == Some(bytes)).filter(|&bytes| match bytes {
+        DType::I8 | DType::U8 => graph.dtype(anchor) == DType::I32,
+        DType::F8E4M3FN | DType::F8E5M2 => graph.dtype(anchor) == DType::F32 && gpu.capability >= Gpu::SM89.capability,
+        _ => false,
+    })
 }
 
 impl<'a> Problem<'a> {
     /// Nothing that is added to `probe` is kept.
     pub fn new(probe: &Site<'a>, gpu: &Gpu, anchor: Value) -> Self {
         let (graph, product) = (probe.graph, Product::of(probe.graph, anchor));
-        let (staged, uses_tensor_cores) = match product.dtype {
-            DType::F16 | DType::BF16 => (product.dtype, true),
-            DType::F32 => (DType::F32, gpu.uses_tf32),
-            narrow if narrow.size() < 4 => (if narrow.is_float() { DType::F32 } else { DType::I32 }, false),
-            other => (other, false),
+        let (staged, uses_tensor_cores) = match (product.dtype, bytes_of(graph, anchor, gpu)) {
+            (_, Some(bytes)) => (bytes, true),
+            (DType::F16 | DType::BF16, _) => (product.dtype, true),
+            (DType::F32, _) => (DType::F32, gpu.uses_tf32),
+            (DType::F64, _) => (DType::F64, gpu.is_hopper()),
+            (narrow, _) if narrow.size() < 4 => (if narrow.is_float() { DType::F32 } else { DType::I32 }, false),
+            (other, _) => (other, false),
         };
+        let has_groups = gpu.is_hopper() && uses_tensor_cores && staged != DType::F64;
         let any = |sizes: &[Expr]| sizes.iter().map(|size| probe.k.counter(size).into()).collect::<Vec<Expr>>();
         let (batch, row, column) = (any(&product.batch), any(&product.rows), probe.k.counter(&product.columns).into());
-        let taps = any(product.taps());
+        let (taps, channel) = (any(product.taps()), probe.k.counter(product.channels()));
         let depth = |channel: &Expr| [&taps[..], std::slice::from_ref(channel)].concat();
-        let access =
-            |value, index: &dyn Fn(&Expr) -> Vec<Expr>| Access::choose(probe, value, staged, product.channels(), index);
-        let has_weights = probe.is_constant(product.right);
-        let left_access = access(product.left, &|channel| product.left_index(&batch, &row, &depth(channel)));
-        let right_access = match has_weights {
-            true => Access::packed(staged),
-            false => access(product.right, &|channel| product.right_index(&batch, &depth(channel), &column)),
+        let in_graph =
+            |value, index: &dyn Fn(&Expr) -> Vec<Expr>, map: fn(&Site, &Product, DType) -> Option<Mapping>| {
+                let address = locate(probe, value, staged, &index(&(&channel).into()));
+                let stride = address.and_then(|(_, address)| address.linear_in(&channel));
+                Operand {
+                    value,
+                    origin: Origin::Graph,
+                    access: Access::choose(probe, value, staged, product.channels(), index),
+                    layout: has_groups.then(|| map(probe, &product, staged)).flatten().map(|mapping| mapping.layout),
+                    lies_along_depth: stride.is_none_or(|(_, stride)| stride.is(1)),
+                }
+            };
+        let left = in_graph(product.left, &|channel| product.left_index(&batch, &row, &depth(channel)), Mapping::left);
+        let right = match probe.is_constant(product.right) {
+            true => packed(product.right, Origin::Weights, staged, has_groups),
+            false => in_graph(product.right, &|at| product.right_index(&batch, &depth(at), &column), Mapping::right),
         };
-        let is_mapped =
-            gpu.is_hopper() && uses_tensor_cores && (has_weights || Mapping::right(probe, &product).is_some());
+        let result = has_groups.then(|| Mapping::result(probe, &product)).flatten();
         Self {
             staged,
             uses_tensor_cores,
-            has_weights,
+            has_groups,
+            is_sparse: has_groups && right.is_packed() && sparse::has_pattern(graph, &product),
+            operands: [left, right],
             reads_padding: product.reads_padding(graph),
-            left_access,
-            right_access,
-            layout: is_mapped.then(|| Mapping::left(probe, &product)).flatten().map(|mapping| mapping.layout),
             has_long_epilogue: probe.has_long_epilogue(),
             epilogue_bytes: probe.epilogue_bytes(),
+            mapped_result_bytes: result.map(|_| probe.output().dtype.size()),
             product,
         }
     }
 
-    /// As in `conv 3x3 784x128x1152 f16 c128 a8p b8w e4`: the channels; for each operand the elements of an access, `r`
-    /// if through registers, and whether it is padded or weights; and the epilogue's bytes, `l` if it is long.
+    /// The same product after earlier kernels have packed the operands that are slow to read, if there are any.
+    pub fn repacked(&self) -> Option<Self> {
+        let (product, [left, right]) = (&self.product, &self.operands);
+        let is_narrow = |operand: &Operand| operand.layout.is_none() && operand.access != Access::packed(self.staged);
+        let unrolled = product.batch_count() * product.row_count() * product.depth_count() * self.staged.size();
+        let fits = product.depth_count() == *product.channels() || unrolled.never_exceeds(MOST_UNROLLED_BYTES);
+        let packs_left = is_narrow(left) && fits;
+        let holds_left_back = self.has_groups && right.layout.is_none() && (packs_left || left.layout.is_some());
+        let packs = [packs_left, is_narrow(right) || holds_left_back];
+        let operands = std::array::from_fn(|side| match packs[side] {
+            true => packed(self.operands[side].value, Origin::Repacked, self.staged, self.has_groups),
+            false => self.operands[side].clone(),
+        });
+        let pays = packs.contains(&true) && product.flops().usual() >= LEAST_REPACKED_FLOPS;
+        pays.then(|| Self { operands, ..self.clone() })
+    }
+
+    /// Whether the copy engine can feed warpgroups.
+    pub fn is_mapped(&self) -> bool {
+        self.operands.iter().all(|operand| operand.layout.is_some())
+    }
+
+    pub fn has_weights(&self) -> bool {
+        self.operands[1].origin == Origin::Weights
+    }
+
+    /// As in `conv 3x3 784x128x1152 f16 c128 a8p b8w e4`: the channels; each operand's name, and whether it is padded,
+    /// weights or sparse; and the epilogue's bytes, `l` if it is long.
     pub fn name(&self) -> String {
-        let flag = |is_set: bool, letter| if is_set { letter } else { "" };
-        let access = |access: Access| format!("{}{}", access.run, flag(!access.is_async, "r"));
-        let kind = if self.uses_tensor_cores && self.staged == DType::F32 { "tf32" } else { self.product.dtype.name() };
+        let kind = match self.staged {
+            DType::F32 if self.uses_tensor_cores => "tf32",
+            bytes if bytes.size() == 1 => bytes.name(),
+            _ => self.product.dtype.name(),
+        };
         format!(
-            "{} {kind} c{} a{}{} b{}{} e{}{}",
+            "{} {kind} c{} a{}{} b{}{}{} e{}{}",
             self.product.title(),
             self.product.channels().usual(),
-            access(self.left_access),
+            self.operands[0].name(),
             flag(self.reads_padding, "p"),
-            access(self.right_access),
-            flag(self.has_weights, "w"),
+            self.operands[1].name(),
+            flag(self.has_weights(), "w"),
+            flag(self.is_sparse, "s"),
             self.epilogue_bytes,
             flag(self.has_long_epilogue, "l"),
         )
     }
 
     pub fn summed(&self) -> DType {
-        self.staged.computed_as()
+        kernel::summed_as(self.staged)
+    }
+
+    /// A warpgroup sums 8-bit floats with too few digits, so it starts anew at each step.
+    pub fn promotes(&self, config: &Config) -> bool {
+        config.is_specialised() && self.staged.is_float() && self.staged.size() == 1
     }
 
     /// The copy engine takes one tap at a time, so for it each tap is padded to whole steps.
     pub fn pitch(&self, config: &Config) -> Expr {
         let channels = self.product.channels();
-        if config.method == Method::Groups {
+        if config.is_specialised() && matches!(self.operands[0].layout, Some(Layout::Windows { .. })) {
             channels.round_up((config.line / self.staged.size()) as i64)
         } else {
             channels.clone()
@@ -103,43 +206,17 @@ impl<'a> Problem<'a> {
     pub fn step_count(&self, config: &Config) -> Expr {
         (shape::element_count(self.product.taps()) * self.pitch(config)).ceil_div(config.line / self.staged.size())
     }
+
+    /// The tiles of the result, counting a stack as one.
+    pub fn stack_count(&self, config: &Config) -> Expr {
+        let product = &self.product;
+        product.batch_count()
+            * product.row_count().ceil_div(config.rows * config.stack)
+            * product.columns.ceil_div(config.columns)
+    }
 }
 
-impl Tiling<'_> {
-    /// The rows of packed weights for each step.
-    pub fn packed_columns(&self) -> Expr {
-        self.problem.product.columns.round_up(COLUMN_GROUP as i64)
-    }
-
-    /// The row of the packed weights where a step's tile starts.
-    pub fn packed_row(&self, batch: &Expr, step: &Expr, column: &Expr) -> Expr {
-        (batch * self.step_count() + step) * self.packed_columns() + column
-    }
-
-    /// Packs the weights as `[batch, step, interleaved column, depth]`, so that every tile is one stretch of memory.
-    pub fn pack(&self) -> Result<Array> {
-        let (product, staged) = (&self.problem.product, self.problem.staged);
-        let [batch, taps] = [&product.batch[..], product.taps()].map(shape::element_count);
-        let (pitch, steps, columns) = (self.pitch(), self.step_count(), self.packed_columns());
-        self.device.site.packed(product.right, staged, &|g, right| {
-            let sizes = [&product.batch[..], &product.depth, std::slice::from_ref(&product.columns)].concat();
-            let matrices = g.view(right, &sizes, |at| {
-                let (batch, rest) = at.split_at(product.batch.len());
-                product.right_index(batch, &rest[..product.depth.len()], &rest[product.depth.len()])
-            })?;
-            let (matrices, zero) = (g.cast(matrices, staged)?, g.scalar(staged, 0));
-            let mut pad = |x: Value, from: &[Expr], to: &[Expr]| {
-                let x = g.reshape(x, from)?;
-                if from == to { Ok(x) } else { g.pad(x, zero, to, <[Expr]>::to_vec) }
-            };
-            let by_tap = [batch.clone(), taps.clone(), product.channels().clone(), product.columns.clone()];
-            let padded = pad(matrices, &by_tap, &[batch.clone(), taps.clone(), pitch.clone(), columns.clone()])?;
-            let by_depth = |depth: Expr| [batch.clone(), depth, columns.clone()];
-            let padded = pad(padded, &by_depth(&taps * &pitch), &by_depth(&steps * self.step_depth()))?;
-            let groups = columns.floor_div(COLUMN_GROUP);
-            let pieces =
-                g.reshape(padded, &[&batch * &steps, self.step_depth().into(), groups, 4.into(), 4.into(), 2.into()])?;
-            g.transpose(pieces, &[0, 2, 4, 3, 5, 1])
-        })
-    }
+fn packed(value: Value, origin: Origin, staged: DType, has_groups: bool) -> Operand {
+    let layout = has_groups.then_some(Layout::Matrix);
+    Operand { value, origin, access: Access::packed(staged), layout, lies_along_depth: true }
 }
