@@ -11,6 +11,7 @@ mod simulated;
 use crate::cases::{Batch, Family};
 use graph::Graph;
 use hardware::{Gpu, Target};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -56,14 +57,28 @@ impl Trial {
         batch
     }
 
-    fn choices(&self) -> Choices {
-        Choices { rank: self.rank, ..Choices::default() }
+    /// Every kind of configuration is as likely, however few it has. A kind is a name without its numbers.
+    fn choices(&self, graph: &Graph) -> Result<Choices> {
+        let mut choices = Choices::default();
+        for decision in if self.rank == 0 { Vec::new() } else { self.lower_choosing(graph, &choices)?.decisions } {
+            let mut kinds = BTreeMap::<_, Vec<_>>::new();
+            for candidate in decision.candidates {
+                kinds.entry(candidate.name.replace(char::is_numeric, "")).or_default().push(candidate.name);
+            }
+            let names = kinds.values().nth(self.rank % kinds.len()).unwrap();
+            choices.configurations.insert(decision.problem, names[self.rank / kinds.len() % names.len()].clone());
+        }
+        Ok(choices)
+    }
+
+    fn lower_choosing(&self, graph: &Graph, choices: &Choices) -> Result<Lowered> {
+        let target = Target::Cuda(self.gpu);
+        let graph = tilewright_compile::optimize(graph.clone(), &target, None)?;
+        tilewright_compile::lower_choosing(graph, &target, choices)
     }
 
     fn lower(&self, graph: &Graph) -> Result<Lowered> {
-        let target = Target::Cuda(self.gpu);
-        let graph = tilewright_compile::optimize(graph.clone(), &target, None)?;
-        tilewright_compile::lower_choosing(graph, &target, &self.choices())
+        self.lower_choosing(graph, &self.choices(graph)?)
     }
 
     /// Prints the faults that `check` finds, or its panic. Returns whether there were none.

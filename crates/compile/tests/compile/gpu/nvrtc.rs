@@ -44,12 +44,16 @@ fn check(family: Family, count: u64, attempts: u64) {
     assert_eq!(failures, 0);
 }
 
-/// Seeded sizes seldom fill whole tiles, whose stores have no guards and are scheduled quite differently.
+/// Seeded sizes seldom fill whole tiles, whose stores have no guards, or take tiles that use every register.
 #[test]
 #[ignore = "needs NVRTC"]
-fn a_long_epilogue_of_whole_tiles_fits_the_registers() -> Result<()> {
+fn a_long_epilogue_fits_the_registers() -> Result<()> {
+    [4096, 6304].into_iter().try_for_each(check_long_epilogue)
+}
+
+fn check_long_epilogue(rows: i64) -> Result<()> {
     let mut g = Builder::new();
-    let x = g.input("x", Type::new(DType::F16, vec![4096_i64.into(), 768_i64.into()]));
+    let x = g.input("x", Type::new(DType::F16, vec![rows.into(), 768_i64.into()]));
     let [weights, bias] = [768, 1].map(|count| {
         let elements = (0..count * 3072).map(|at| Scalar::Int(at as i128 % 7));
         Tensor::from_scalars(DType::F16, &[count, 3072], elements).map(|tensor| g.constant(tensor))

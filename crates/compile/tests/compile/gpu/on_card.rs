@@ -58,7 +58,7 @@ fn trials(card: &Gpu) -> Vec<(usize, Trial)> {
 
 fn faults(trial: &Trial, batch: &Batch, card: &Gpu) -> Result<Vec<String>> {
     let mut settings = Settings::new(Target::Cuda(trial.gpu));
-    (settings.ptx, settings.choices, settings.jobs) = (trial.gpu.name != card.name, trial.choices(), 1);
+    (settings.ptx, settings.choices, settings.jobs) = (trial.gpu.name != card.name, trial.choices(&batch.graph)?, 1);
     let folder = tempfile::tempdir().unwrap();
     let file = tilewright_compile::build(batch.graph.clone(), &settings, &folder.path().join("engine"))?;
     let engine = runtime::Engine::load(runtime::map_engine(&file)?, 1)?;

@@ -14,24 +14,28 @@ pub fn simulate(lowered: &Lowered, gpu: &Gpu, inputs: &[Tensor]) -> Result<Vec<T
     simulator::run(&lowered.plan, &kernels, &lowered.packed_weights()?, inputs, gpu.into())
 }
 
-fn check(family: Family, count: u64, attempts: u64) {
-    let mut failures = 0;
+/// Each of the `words` must be in some kernel's title, which shows that the cases reach what they are for.
+fn check(family: Family, count: u64, attempts: u64, words: &[&str]) {
+    let (mut failures, mut titles) = (0, String::new());
     for trials in cases(count).map(|case| Trial::all(family, case, attempts)) {
         let batch = trials[0].batch(WORK);
-        let faults = |trial: &Trial| {
+        let mut faults = |trial: &Trial| {
             let lowered = trial.lower(&batch.graph)?;
+            titles.extend(lowered.plan.launches().flat_map(|launch| [&launch.about.title, "\n"]));
             Ok(with_titles(batch.faults(|inputs| simulate(&lowered, &trial.gpu, inputs)), &lowered.plan))
         };
         failures += trials.iter().filter(|trial| !trial.passes(|| faults(trial))).count();
     }
     assert_eq!(failures, 0);
+    let missing: Vec<_> = words.iter().filter(|word| cases(count) == (0..count) && !titles.contains(**word)).collect();
+    assert!(missing.is_empty(), "no kernel has {missing:?}:\n{titles}");
 }
 
 macro_rules! suites {
-    ($($name:ident $family:ident $count:literal x $attempts:literal,)*) => {
+    ($($name:ident $family:ident $count:literal x $attempts:literal $($word:literal)*,)*) => {
         $(#[test]
         fn $name() {
-            check(Family::$family, $count, $attempts);
+            check(Family::$family, $count, $attempts, &[$($word),*]);
         })*
     };
 }
@@ -40,9 +44,9 @@ suites! {
     matmul MATMUL 45 x 2,
     conv CONV 45 x 2,
     dense_layer DENSE_LAYER 10 x 6,
-    gemm GEMM 25 x 4,
-    sparse_layer SPARSE_LAYER 5 x 2,
-    banded_attention BANDED_ATTENTION 10 x 3,
+    gemm GEMM 25 x 4 "_pack" "_stream" "_tma" "_k16" "a8rt" "b8rt" "i8" "f8e" "f64",
+    sparse_layer SPARSE_LAYER 5 x 3 "sparse_",
+    banded_attention BANDED_ATTENTION 10 x 3 "banded" "wgmma_",
     conv_layer CONV_LAYER 15 x 6,
     depthwise DEPTHWISE 15 x 2,
     pool POOL 15 x 2,

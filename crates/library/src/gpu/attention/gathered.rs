@@ -6,12 +6,12 @@ use super::Problem;
 use super::config::{self, Warps};
 use super::scoring::{Edges, Scoring};
 use super::softmax::{Parts, Running};
-use crate::gpu::Device;
 use crate::gpu::fragments::{BAND, Rows, Sums};
 use crate::gpu::stage::{Access, Share, Source};
+use crate::gpu::{Device, roomy};
 use graph::Value;
 use hardware::Gpu;
-use kernel::{Array, BlockShape, Instruction, Lanes, Val};
+use kernel::{Array, Instruction, Lanes, Val};
 use tensor::{DType, Expr, shape};
 
 /// Tiles of one head's matrix in shared memory, as panels of swizzled rows.
@@ -65,7 +65,7 @@ pub(super) fn generate(problem: &Problem, Warps { query_warps, key_warps, span, 
     let Problem { device, queries, length, widths, .. } = *problem;
     let (height, chunk, threads) = (query_warps * BAND, key_warps * span, query_warps * key_warps * Gpu::WARP);
     let k = device.k;
-    let (block, thread) = k.blocks(shape::element_count(&problem.grid(height)), BlockShape::of(threads));
+    let (block, thread) = k.blocks(shape::element_count(&problem.grid(height)), roomy(threads));
     let (head, first_query) = problem.place(&block, height);
     let (warp, lane) = (thread.floor_div(Gpu::WARP), thread.modulo(Gpu::WARP));
     let (own_row, part) = (warp.modulo(query_warps) * BAND, warp.floor_div(query_warps));

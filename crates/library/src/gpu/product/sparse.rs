@@ -102,6 +102,8 @@ impl Tiling<'_> {
             let word = k.load(right.array, start(band) + BAND_COLUMNS * LINE + &thread * 2, 2);
             k.store(positions, band, Val::bitcast(&word, DType::U32));
         }
+        // One lane will release the stage for all.
+        k.issue(Instruction::SyncWarp);
         k.issue(Instruction::GroupFence);
         for (selector, band) in (0..2).flat_map(|selector| (0..bands).map(move |band| (selector, band))) {
             let first = right.array.at(start(band) + selector * LINE / 2);
