@@ -1,9 +1,9 @@
 //! The kernels that the catalogue has for a problem.
 
 use crate::instance::Instance;
+use crate::refusal;
 use compile::{Choices, Lowered, Settings};
 use graph::Graph;
-use library::Decision;
 use plan::{Bindings, EngineFile, Grid, Plan};
 use tensor::{Error, Result};
 use wildmatch::WildMatch;
@@ -78,19 +78,12 @@ impl Instance {
         let patterns: Vec<_> = selection.patterns.iter().map(|pattern| WildMatch::new(pattern)).collect();
         let chosen = offered.iter().filter(|(name, _)| patterns.iter().any(|pattern| pattern.matches(name)));
         let chosen = chosen.take(selection.most).map(|&(name, cycles)| entry(name, cycles, Ok(naming(name))));
+        let names: Vec<_> = offered.iter().map(|(name, _)| *name).collect();
         let unmatched = patterns.iter().zip(&selection.patterns);
-        let unmatched = unmatched.filter(|(pattern, _)| !offered.iter().any(|(name, _)| pattern.matches(name)));
-        Ok(chosen.chain(unmatched.map(|(_, text)| entry(text, None, Err(refusal(longest, text))))).collect())
+        let unmatched = unmatched.filter(|(pattern, _)| !names.iter().any(|name| pattern.matches(name)));
+        let refused = unmatched.map(|(_, text)| entry(text, None, Err(refusal::explain(text, &names, &self.target))));
+        Ok(chosen.chain(refused).collect())
     }
-}
-
-/// Why no candidate matches a pattern.
-fn refusal(decision: Option<&Decision>, pattern: &str) -> String {
-    let Some(decision) = decision else { return format!("the problem's template has only the kernel `{SOLE}`") };
-    let shared = |name: &str| name.bytes().zip(pattern.bytes()).take_while(|(a, b)| a == b).count();
-    let names = decision.candidates.iter().rev().map(|candidate| &*candidate.name);
-    let nearest = names.max_by_key(|name| shared(name)).unwrap_or_default();
-    format!("the template does not offer it for these sizes and this device; the nearest is {nearest}")
 }
 
 /// Builds an engine that lasts as long as it is mapped.

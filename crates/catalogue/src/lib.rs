@@ -14,6 +14,7 @@ mod problem;
 mod profiler;
 mod providers;
 mod reference;
+mod refusal;
 mod report;
 mod sum;
 mod timing;

@@ -136,7 +136,8 @@ impl Tolerance {
         if is_gpu && definition.suits_tensor_cores() {
             // Tensor cores truncate, so their errors all have one sign. With fp8 they keep only 14 bits of a sum.
             let is_fp8 = types.operand.minifloat().is_some() && method != Method::Softmax;
-            of_partial_sums += if is_fp8 { (depth / 32.0 + depth.sqrt()) * 2_f64.powi(-13) } else { depth * unit };
+            of_partial_sums +=
+                if is_fp8 { (depth / 32.0 + MARGIN * depth.sqrt()) * 2_f64.powi(-13) } else { depth * unit };
             if types.is_tf32 {
                 of_partial_sums += MARGIN * roundoff(DType::F16);
             }

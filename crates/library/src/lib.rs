@@ -10,6 +10,7 @@ mod cpu;
 mod fused;
 mod gpu;
 pub mod maths;
+mod needs;
 mod offload;
 mod product;
 mod reduced;
@@ -19,6 +20,7 @@ pub use self::offload::{CALL_PREFIX, ExternalCall, Libraries, Piece, generate_or
 pub use fused::{BufferInfo, Candidate, Decision, Generated, Job, Memory, NARROW_LIMIT, Placement, Recipe};
 use graph::{Graph, Value};
 use hardware::Target;
+pub use needs::needs;
 use passes::fusion::{Fusion, Reading};
 use tensor::Result;
 

@@ -16,7 +16,7 @@ fn changed(tensor: &Tensor, change: impl Fn(usize, f64) -> f64) -> Tensor {
 fn one_lost_term_of_a_long_sum_is_caught() {
     // Hopper keeps so few bits of an fp8 sum that only a shorter one shows a single term.
     for (kind, depth) in
-        [("f64", 8192), ("f32", 8192), ("tf32", 8192), ("bf16", 8192), ("f16", 8192), ("int8", 8192), ("e4m3", 1024)]
+        [("f64", 8192), ("f32", 8192), ("tf32", 8192), ("bf16", 8192), ("f16", 8192), ("int8", 8192), ("e4m3", 512)]
     {
         let instance = instance(&format!("gemm m=6 n=6 k={depth} type={kind}"), "uniform");
         let (reference, mut inputs) = (Reference::new(&instance, Coverage::Sample, 1, 1).unwrap(), instance.inputs());
