@@ -13,7 +13,7 @@ mod toolchain;
 pub use assemble::{Progress, Settings, build, build_deciding, build_traced};
 pub use cache::{Cache, Key};
 pub use choices::{Choices, Schedule};
-pub use library::{CALL_PREFIX, Libraries};
+pub use library::Libraries;
 pub use locate::{Finding, Locator};
 pub use lower::{Lowered, LoweredKernel, Weight, lower, lower_choosing};
 pub use pipeline::{optimize, pipeline};

@@ -16,7 +16,7 @@ mod product;
 mod reduced;
 mod sliding;
 
-pub use self::offload::{CALL_PREFIX, ExternalCall, Libraries, Piece, generate_or_offload};
+pub use self::offload::{ExternalCall, Libraries, Piece, generate_or_offload};
 pub use fused::{BufferInfo, Candidate, Decision, Generated, Job, Memory, NARROW_LIMIT, Placement, Recipe};
 use graph::{Graph, Value};
 use hardware::Target;

@@ -44,8 +44,8 @@ impl Goal {
             Precision::F16 => Some(DType::F16),
             Precision::Bf16 => Some(DType::BF16),
         };
-        let configurations = crate::tuning::records(options, target.arch())?.read()?;
         let libraries = Libraries { list: options.libraries.clone(), are_forced: options.force_libraries };
+        let configurations = crate::tuning::records(options, target.arch())?.read(&libraries)?;
         Ok(Self {
             target,
             narrow,

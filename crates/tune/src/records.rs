@@ -2,6 +2,7 @@
 //!
 //! It is only ever added to, and the last line for an architecture and a problem counts. So files merge by being joined.
 
+use library::Libraries;
 use std::collections::BTreeMap;
 use std::fs::OpenOptions;
 use std::io::{ErrorKind, Write};
@@ -24,7 +25,8 @@ pub(crate) struct Record {
 
 impl Records {
     /// A configuration for each problem. A missing file has none.
-    pub fn read(&self) -> Result<BTreeMap<String, String>> {
+    /// A line that calls a library which is not among these is passed over, so that the one before it counts.
+    pub fn read(&self, libraries: &Libraries) -> Result<BTreeMap<String, String>> {
         let mut configurations = BTreeMap::new();
         for (number, line) in (1..).zip(self.text()?.lines()) {
             // A byte order mark ends up within the text when files are joined.
@@ -32,7 +34,7 @@ impl Records {
             match line.split('|').map(str::trim).collect::<Vec<_>>()[..] {
                 _ if line.is_empty() || line.starts_with('#') => {}
                 [arch, problem, configuration, time, _] if time.parse::<f64>().is_ok() => {
-                    if arch == self.arch {
+                    if arch == self.arch && libraries.allow(configuration) {
                         configurations.insert(problem.into(), configuration.into());
                     }
                 }
@@ -84,19 +86,19 @@ mod tests {
 
     #[test]
     fn the_last_record_of_this_architecture_counts_however_the_file_was_saved() {
-        let text =
-            "\u{feff}# one\r\nsm_90 | a 1x2 | old | 2 | x\r\n\r\n\u{feff}sm_90|a 1x2|new|1.5|\r\navx2 | b | c | 1 | y";
+        let text = "\u{feff}# one\r\nsm_90 | a 1x2 | old | 2 | x\r\n\r\n\u{feff}sm_90|a 1x2|new|1.5|\r\navx2 | b | c | 1 | y\n\
+ sm_90 | a 1x2 | call:absent | 1 | z";
         let (_folder, records) = with_text(text);
         records
             .append(&[Record { problem: "d".into(), configuration: "e".into(), microseconds: 3.0 }], "a|\nb")
             .unwrap();
-        let read = records.read().unwrap();
+        let read = records.read(&Libraries::default()).unwrap();
         assert_eq!(read.into_iter().collect::<Vec<_>>(), [("a 1x2".into(), "new".into()), ("d".into(), "e".into())]);
     }
 
     #[test]
     fn a_bad_line_is_named() {
         let (_folder, records) = with_text("# fine\nsm_90 | a | b\n");
-        assert!(records.read().unwrap_err().message().starts_with("line 2 of"));
+        assert!(records.read(&Libraries::default()).unwrap_err().message().starts_with("line 2 of"));
     }
 }

@@ -23,7 +23,7 @@ use std::sync::Arc;
 use tensor::{Error, Result};
 
 /// Starts the name of a library's candidate, which goes on with the library's own name.
-pub const CALL_PREFIX: &str = "call:";
+const CALL_PREFIX: &str = "call:";
 /// The one candidate of a template that has no configurations.
 const OWN: &str = "own";
 /// Nothing is known of a library's speed, so its estimate is the best one times this, and the tuner tries it early.
@@ -47,6 +47,11 @@ impl Libraries {
             }
         }
         Ok(())
+    }
+
+    /// Whether a configuration calls no library, or one of these.
+    pub fn allow(&self, configuration: &str) -> bool {
+        configuration.strip_prefix(CALL_PREFIX).is_none_or(|name| self.key().0.contains(&name))
     }
 
     fn key(&self) -> (Vec<&str>, bool) {
