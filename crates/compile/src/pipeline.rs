@@ -12,7 +12,7 @@ pub fn optimize(graph: Graph, target: &Target, narrow: Option<DType>) -> Result<
 
 /// In order. `narrow` is the 16-bit type that `f32` is lowered to, if any.
 pub fn pipeline(target: &Target, narrow: Option<DType>) -> Vec<Pass> {
-    let is_gpu = matches!(target, Target::Cuda(_));
+    let is_gpu = target.gpu().is_some();
     let optional = [
         (is_gpu, Pass { name: "merge", run: merge_siblings }),
         (narrow == Some(DType::F16), Pass { name: "precision", run: |graph| lower_precision(graph, DType::F16) }),

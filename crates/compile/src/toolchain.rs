@@ -47,6 +47,7 @@ impl Toolchain {
                 nvrtc.jobs = settings.jobs;
                 Ok(Self::Cuda { nvrtc, gpu, ptx: settings.ptx })
             }
+            Target::Portable(api, _) => Err(Error::unsupported(format!("there is no compiler for {}", api.title()))),
         }
     }
 

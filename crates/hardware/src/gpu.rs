@@ -1,4 +1,4 @@
-//! NVIDIA architectures.
+//! What a GPU can do, and NVIDIA's architectures.
 
 use tensor::{DType, Error, Result};
 
@@ -7,7 +7,7 @@ use tensor::{DType, Error, Result};
 pub struct Gpu {
     /// The value of `--arch`.
     pub name: &'static str,
-    /// The compute capability, as major × 10 + minor.
+    /// CUDA's compute capability, as major × 10 + minor. It is 0 for every other interface.
     pub capability: u32,
     pub multiprocessors: usize,
     /// On one multiprocessor. Each resident block takes [`Self::SHARED_RESERVE`] more than it asks for.
@@ -23,6 +23,20 @@ pub struct Gpu {
     pub memory_rate: usize,
     /// Whether `f32` products may round their operands to `tf32`. Only the user turns this on.
     pub uses_tf32: bool,
+    /// The threads that can read each other's registers, if any can.
+    pub subgroup: Option<usize>,
+    /// The most threads in a block.
+    pub block_threads: usize,
+    /// A limit on a block's shared memory, beside the multiprocessor's. See [`Self::shared_for_each`].
+    pub block_shared_bytes: usize,
+    /// Whether a block that has started keeps running while another waits for it.
+    pub guarantees_progress: bool,
+    /// Without it, a 64-bit integer is a pair of words: it works, but slowly and never atomically.
+    pub has_i64: bool,
+    /// Without it, no kernel may hold an `f64`.
+    pub has_f64: bool,
+    /// Whether it has AMD's matrix instructions for waves of 64 lanes.
+    pub has_matrix_cores: bool,
 }
 
 impl Gpu {
@@ -43,6 +57,13 @@ impl Gpu {
         scalar_rate: 64,
         memory_rate: 1100,
         uses_tf32: false,
+        subgroup: Some(Self::WARP),
+        block_threads: 1024,
+        block_shared_bytes: usize::MAX,
+        guarantees_progress: true,
+        has_i64: true,
+        has_f64: true,
+        has_matrix_cores: false,
     };
 
     /// A10.
@@ -56,7 +77,7 @@ impl Gpu {
         tensor_rate: 512,
         scalar_rate: 128,
         memory_rate: 350,
-        uses_tf32: false,
+        ..Self::SM80
     };
 
     /// L40S.
@@ -74,7 +95,7 @@ impl Gpu {
         tensor_rate: 2048,
         scalar_rate: 128,
         memory_rate: 1600,
-        uses_tf32: false,
+        ..Self::SM80
     };
 
     /// For PTX that any later card can run: the instructions of `sm_80`, within the least shared memory of any.
@@ -106,6 +127,16 @@ impl Gpu {
         capability == self.capability || is_later_minor && !self.is_hopper()
     }
 
+    /// Whether it has `cp.async`, `ldmatrix` and `mma.sync`.
+    pub fn is_cuda(&self) -> bool {
+        self.capability > 0
+    }
+
+    /// The width of a subgroup, which is 1 where there are none.
+    pub fn lanes(&self) -> usize {
+        self.subgroup.unwrap_or(1)
+    }
+
     /// Whether it has the tensor copy engine, warpgroup products, clusters and dependent launch.
     pub fn is_hopper(&self) -> bool {
         self.capability == 90
@@ -123,7 +154,7 @@ impl Gpu {
 
     /// The most shared memory that a block can have while `resident` blocks share a multiprocessor.
     pub fn shared_for_each(&self, resident: usize) -> usize {
-        self.shared_bytes / resident - Self::SHARED_RESERVE
+        (self.shared_bytes / resident - Self::SHARED_RESERVE).min(self.block_shared_bytes)
     }
 }
 

@@ -5,17 +5,20 @@ mod cpu;
 mod detect;
 mod gpu;
 mod installed;
+mod portable;
 
 pub use cpu::Cpu;
 pub use detect::{available_threads, require_cpu};
 pub use gpu::Gpu;
 pub use installed::{SharedLibrary, entries_starting};
+pub use portable::Api;
 
 /// The device that an engine is built for.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Target {
     Cpu(Cpu),
     Cuda(Gpu),
+    Portable(Api, Gpu),
 }
 
 impl Target {
@@ -23,7 +26,11 @@ impl Target {
     pub fn arch(&self) -> &'static str {
         match self {
             Self::Cpu(cpu) => cpu.name,
-            Self::Cuda(gpu) => gpu.name,
+            Self::Cuda(gpu) | Self::Portable(_, gpu) => gpu.name,
         }
+    }
+
+    pub fn gpu(&self) -> Option<&Gpu> {
+        if let Self::Cuda(gpu) | Self::Portable(_, gpu) = self { Some(gpu) } else { None }
     }
 }

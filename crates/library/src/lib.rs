@@ -28,7 +28,7 @@ use tensor::Result;
 pub fn generate(job: &Job, target: &Target) -> Result<Vec<Generated>> {
     match target {
         Target::Cpu(cpu) => cpu::generate(job, cpu),
-        Target::Cuda(gpu) => gpu::generate(job, gpu),
+        Target::Cuda(gpu) | Target::Portable(_, gpu) => gpu::generate(job, gpu),
     }
 }
 
@@ -36,7 +36,7 @@ pub fn generate(job: &Job, target: &Target) -> Result<Vec<Generated>> {
 pub fn reads(graph: &Graph, anchor: Value, position: usize, target: &Target) -> Reading {
     match target {
         Target::Cpu(_) => cpu::reads(graph, anchor, position),
-        Target::Cuda(gpu) => gpu::reads(graph, anchor, position, gpu),
+        Target::Cuda(gpu) | Target::Portable(_, gpu) => gpu::reads(graph, anchor, position, gpu),
     }
 }
 

@@ -59,6 +59,9 @@ impl Goal {
         match &self.target {
             hardware::Target::Cpu(cpu) => hardware::require_cpu(cpu.family, cpu.features),
             hardware::Target::Cuda(_) => Card::open(options.device.unwrap_or(0)).map(drop),
+            hardware::Target::Portable(api, _) => {
+                Err(Error::unsupported(format!("there is no {} driver", api.title())))
+            }
         }
     }
 }

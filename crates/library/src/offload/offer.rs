@@ -42,6 +42,7 @@ impl Offer {
         let (device, allows_tf32) = match target {
             Target::Cpu(_) => (Device::Cpu, false),
             Target::Cuda(gpu) => (Device::Cuda { capability: gpu.capability }, gpu.uses_tf32),
+            Target::Portable(..) => return Ok(Vec::new()),
         };
         let (rules, prefixes) = (Rules { job, operation: &anchor.operation, device }, Prefix::all(job, anchor));
         let mut offers = Vec::new();
