@@ -111,10 +111,7 @@ impl Profiler<'_> {
     }
 
     fn build(&self, instance: &Instance, choices: &Choices) -> Result<EngineFile> {
-        build(
-            &instance.graph,
-            &Settings { target: instance.target.clone(), choices: choices.clone(), ..self.settings.clone() },
-        )
+        build(&instance.graph, &Settings { target: instance.target, choices: choices.clone(), ..self.settings.clone() })
     }
 
     /// The first entry that runs stays loaded, and takes turns with each group of the others.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 impl Graph {
     /// `root` and the values that it depends on, operands first. Those behind a leaf are left out.
-    fn behind(&self, root: Value, is_leaf: &dyn Fn(Value) -> bool) -> BTreeSet<Value> {
+    pub fn behind(&self, root: Value, is_leaf: &dyn Fn(Value) -> bool) -> BTreeSet<Value> {
         let (mut seen, mut pending) = (BTreeSet::from([root]), vec![root]);
         while let Some(value) = pending.pop() {
             if !is_leaf(value) {

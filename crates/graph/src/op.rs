@@ -4,7 +4,7 @@
 //! Floats narrower than `f32` are computed in `f32`, and a fused kernel may skip rounding them between operators;
 //! only [`Op::Cast`] always rounds.
 
-use crate::Graph;
+use crate::{Graph, Nest};
 use std::sync::Arc;
 use tensor::{Expr, Scalar, Tensor, Var};
 
@@ -83,6 +83,8 @@ pub enum Op {
     },
     /// `(q [B…, M, D], k [B…, N, D], v [B…, N, E], mask [B…, M, N]?)`: `softmax(masked(scale * q kᵀ)) v`.
     Attention(Attention),
+    /// Index expressions with a schedule. [`crate::Builder::expand`] gives their meaning.
+    Nest(Arc<Nest>),
 
     /// Binds the symbol to its `i64` scalar operand, and gives that. Whatever mentions the symbol comes later.
     Bind(Var),
@@ -260,6 +262,7 @@ impl Op {
             Self::Softmax => "softmax",
             Self::Normalize { .. } => "normalize",
             Self::Attention(_) => "attention",
+            Self::Nest(_) => "nest",
             Self::Bind(_) => "bind",
             Self::If { .. } => "if",
             Self::While { .. } => "while",
@@ -285,6 +288,7 @@ impl Op {
         match self {
             Self::Symbolic(exprs) | Self::View(exprs) | Self::Pad(exprs) => exprs.iter().collect(),
             Self::Iota(expr) => vec![expr],
+            Self::Nest(nest) => nest.exprs().collect(),
             Self::Gather(coordinates) | Self::Scatter { coordinates, .. } => coordinates
                 .iter()
                 .filter_map(|coordinate| if let Coordinate::Computed(expr) = coordinate { Some(expr) } else { None })

@@ -25,6 +25,7 @@ fn variables(op: &Op, operands: &[&Type], result: &Type) -> Verdict {
     let rank = match (op, operands) {
         (Op::Scatter { .. }, [_, updates, ..]) => updates.shape.len(),
         (Op::Symbolic(_) | Op::Conv { .. } | Op::Pool { .. }, _) => 0,
+        (Op::Nest(nest), _) => nest.stages.iter().map(|stage| stage.axes.len()).max().unwrap_or(0),
         _ => result.shape.len(),
     };
     need(result.shape.iter().all(|dim| only_axes_below(dim, 0)), "a size depends on an index")?;
@@ -135,6 +136,13 @@ fn rule(op: &Op, operands: &[&Type], result: &Type) -> Verdict {
                 (Mask::Keep { .. }, [mask]) => need(mask.dtype == DType::Bool, "the mask is not boolean"),
                 _ => Err("the number of operands is wrong"),
             }
+        }
+        (Op::Nest(nest), _) => {
+            need(nest.is_typed(operands, result), "its stages do not fit their sources or the result")?;
+            nest.stages
+                .iter()
+                .filter(|stage| stage.reduces())
+                .try_for_each(|stage| reduces(stage.reduction, stage.dtype()))
         }
         (Op::Bind(symbol), [x]) => {
             need(symbol.is_symbol(), "only a symbol can be bound")?;

@@ -14,7 +14,7 @@ pub use installed::{SharedLibrary, entries_starting};
 pub use portable::Api;
 
 /// The device that an engine is built for.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Target {
     Cpu(Cpu),
     Cuda(Gpu),

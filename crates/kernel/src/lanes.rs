@@ -40,6 +40,31 @@ impl Lanes {
         (self.clone(), (vector * self.count).at_most(extent - self.count) + &self.var)
     }
 
+    /// Positions that are not negative, moved into `0..extent`, with the lanes that stand for themselves there.
+    /// Consecutive positions stay consecutive, and aligned ones aligned.
+    pub fn clamped(&self, position: &Expr, extent: &Expr) -> (Self, Expr) {
+        let count = self.count as i64;
+        match self.consecutive(position).filter(|_| self.vary(position)) {
+            _ if position.never_exceeds(extent - 1) => (self.clone(), position.clone()),
+            None => (self.clone(), position.at_most(extent - 1)),
+            Some(start) if start.is_multiple_of(count) => {
+                let start = start.floor_div(count).at_most(extent.ceil_div(count) - 1) * count;
+                let lanes = if extent.is_multiple_of(count) { self.clone() } else { self.first(&(extent - &start)) };
+                (lanes, start + &self.var)
+            }
+            Some(start) => {
+                let start = start.at_most(extent - 1);
+                (self.first(&(extent - &start)), start + &self.var)
+            }
+        }
+    }
+
+    /// These lanes, of which at most `count` are active.
+    pub fn first(&self, count: &Expr) -> Self {
+        let active = self.active_count().at_most(count);
+        Self { active: (!active.is(self.count as i64)).then_some(active), ..self.clone() }
+    }
+
     pub fn vary(&self, index: &Expr) -> bool {
         index.mentions(&self.var)
     }

@@ -22,6 +22,6 @@ pub use defer::Deferred;
 pub use gpu::{BlockShape, Element, Form, GpuGrid, GroupOperand, Instruction, SWIZZLE_PERIOD, summed_as};
 pub use ir::{Array, ArrayInfo, Grid, Kernel, Scope, Stmt};
 pub use lanes::Lanes;
-pub use schedule::{Loop, Schedule};
+pub use schedule::{Execution, Limit, Loop, Point, Schedule};
 pub use value::{Binary, Compare, Kind, Ty, Unary, Val};
 pub use verify::{Verified, verify};

@@ -14,6 +14,7 @@ mod needs;
 mod offload;
 mod product;
 mod reduced;
+mod scheduled;
 mod sliding;
 
 pub use self::offload::{ExternalCall, Libraries, Piece, generate_or_offload};
@@ -22,6 +23,7 @@ use graph::{Graph, Value};
 use hardware::Target;
 pub use needs::needs;
 use passes::fusion::{Fusion, Reading};
+pub use scheduled::check_schedule;
 use tensor::Result;
 
 /// The kernels that carry out a job, in order.
@@ -34,6 +36,9 @@ pub fn generate(job: &Job, target: &Target) -> Result<Vec<Generated>> {
 
 /// See [`passes::fusion::Reads`].
 pub fn reads(graph: &Graph, anchor: Value, position: usize, target: &Target) -> Reading {
+    if let graph::Op::Nest(nest) = graph.op(anchor) {
+        return scheduled::reads(nest, position);
+    }
     match target {
         Target::Cpu(_) => cpu::reads(graph, anchor, position),
         Target::Cuda(gpu) | Target::Portable(_, gpu) => gpu::reads(graph, anchor, position, gpu),

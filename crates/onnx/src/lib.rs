@@ -21,5 +21,7 @@ pub use contents::Contents;
 pub use declaration::{Declaration, Dim};
 pub use file::tensors::{decode_tensor, read_tensor, write_tensor};
 pub use file::values::{decode_value, encode_value};
+pub use import::{Attribute, Call, Registry};
 pub use model::{Model, Weights};
+pub use ops::canonical as canonical_domain;
 pub use signature::{DimRange, ImportOptions, length_dimension, presence_dimension};

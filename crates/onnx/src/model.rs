@@ -112,7 +112,7 @@ impl Model {
 
     /// The model as a graph with ports for each of [`Self::inputs`], those that `options` makes constant included.
     pub fn import(&self, options: &ImportOptions) -> Result<Graph> {
-        Ok(Session::new(self).import(options)?.0)
+        Ok(Session::new(self, options).import(options)?.0)
     }
 
     /// Like [`Self::import`], but where an input's value decides a rank, axes or the like, takes it from `inputs` and
@@ -124,7 +124,7 @@ impl Model {
         inputs: &BTreeMap<String, Tensor>,
     ) -> Result<(Graph, Signature)> {
         loop {
-            let session = Session::new(self);
+            let session = Session::new(self, options);
             let error = match session.import(options) {
                 Ok(imported) => return Ok(imported),
                 Err(error) => error,

@@ -10,7 +10,7 @@ use tensor::{Error, Expr, Form, Result, Tensor, Var, shape};
 /// The usual size of an axis, other than the first, of which nothing is known.
 pub const USUAL_SIZE: i64 = 128;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default)]
 pub struct ImportOptions {
     /// Fixed shapes, by input.
     pub shapes: BTreeMap<String, Vec<usize>>,
@@ -22,6 +22,7 @@ pub struct ImportOptions {
     pub constants: BTreeMap<String, Tensor>,
     /// Those of [`crate::Contents::tensors`] that become [`graph::Op::Weight`]s.
     pub replaceable: std::collections::BTreeSet<String>,
+    pub registry: Option<std::sync::Arc<dyn crate::Registry>>,
 }
 
 /// The sizes that a dynamic dimension may take.

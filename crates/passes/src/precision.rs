@@ -107,7 +107,7 @@ impl Lowering<'_> {
         }
         let widened = joined.max(Kind::Wide);
         let kind = match &node.op {
-            Op::Input(_) | Op::If { .. } | Op::While { .. } | Op::Result(_) | Op::Bitcast => Kind::Wide,
+            Op::Input(_) | Op::If { .. } | Op::While { .. } | Op::Result(_) | Op::Bitcast | Op::Nest(_) => Kind::Wide,
             Op::Cast => match old.dtype(node.operands[0]) {
                 from if from.is_float() => Kind::Wide,
                 from if from.bits() <= 8 => Kind::Moderate,

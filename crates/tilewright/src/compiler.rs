@@ -5,10 +5,11 @@ use crate::tuning::tune_if_asked;
 use crate::{Error, Options, Progress, Result};
 use compile::{Cache, Key, Locator, Original, Settings};
 use graph::Graph;
-use onnx::{Contents, Dim, ImportOptions, Model};
+use onnx::{Contents, Dim, ImportOptions, Model, Registry};
 use plan::{Bindings, EngineFile, Plan};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 const DEFAULT_CACHE_LIMIT: u64 = 10 << 30;
 
@@ -52,19 +53,22 @@ pub fn cached_engine(model: &Model, options: &Options, reuse: Reuse) -> Result<E
     let (goal, cache) = (Goal::new(options)?, open_cache(options)?);
     let code = (goal.target.arch(), options.precision, goal.ptx, goal.choices.clone());
     let examples = example_traits(model, options, reuse);
-    let key = |constants: &BTreeMap<String, crate::Tensor>| {
+    let key = |constants: &BTreeMap<String, crate::Tensor>, custom: &[String]| {
         // A tensor's own hash leaves out most of its bytes.
         let constants: Vec<_> = constants.iter().map(|(name, value)| (name, value, &value.bytes()[..])).collect();
-        Key::of_engine(model.files(), (model.buffers(), &code, &options.shapes, &options.dims, &examples, constants))
+        let sizes = (&options.shapes, &options.dims, &examples);
+        Key::of_engine(model.files(), (model.buffers(), &code, sizes, constants, custom))
     };
     let find = |key| cache.engine(key).and_then(|file| runtime::map_engine(&file).ok());
-    let general = key(&options.constants)?;
-    if let Some(engine) = find(general) {
+    let general = key(&options.constants, &[])?;
+    if let Some(engine) = options.operators.is_empty().then(|| find(general)).flatten() {
         return Ok(engine);
     }
-    // Only importing shows which examples decide the graph's form.
+    // Only importing shows which examples decide the graph's form, and what custom operators make of their nodes.
     let imported = import(model, options)?;
-    let key = if imported.options.constants == options.constants { general } else { key(&imported.options.constants)? };
+    let (constants, registry) = (&imported.options.constants, &imported.options.registry);
+    let custom: Vec<_> = registry.iter().flat_map(|registry| registry.instantiated()).collect();
+    let key = if *constants == options.constants && custom.is_empty() { general } else { key(constants, &custom)? };
     match find(key) {
         Some(engine) => Ok(engine),
         None => with_settings(imported, goal, &cache, options, |graph, settings| {
@@ -132,7 +136,12 @@ pub fn import_options(options: &Options) -> ImportOptions {
         examples: options.examples.iter().map(|(name, example)| (name.clone(), example.shape().into())).collect(),
         constants: options.constants.clone(),
         replaceable: BTreeSet::new(),
+        registry: (!options.operators.is_empty()).then(|| registry(options)),
     }
+}
+
+fn registry(options: &Options) -> Arc<dyn Registry> {
+    Arc::new(custom::Registered::new(&options.operators, Goal::likely_target(options)))
 }
 
 pub fn import(model: &Model, options: &Options) -> Result<Imported> {

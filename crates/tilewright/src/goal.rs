@@ -16,6 +16,24 @@ pub struct Goal {
 
 impl Goal {
     pub fn new(options: &Options) -> Result<Self> {
+        let (target, ptx) = Self::device(options)?;
+        let narrow = match options.precision {
+            Precision::F32 | Precision::Tf32 => None,
+            Precision::F16 => Some(DType::F16),
+            Precision::Bf16 => Some(DType::BF16),
+        };
+        let libraries = Libraries { list: options.libraries.clone(), are_forced: options.force_libraries };
+        let configurations = crate::tuning::records(options, target.arch())?.read(&libraries)?;
+        Ok(Self {
+            target,
+            narrow,
+            ptx,
+            choices: Choices { configurations, schedule: options.schedule, libraries, ..Choices::default() },
+        })
+    }
+
+    /// The target, and whether the engine carries PTX.
+    fn device(options: &Options) -> Result<(hardware::Target, bool)> {
         let (arch, uses_tf32, mut ptx) = (options.arch.as_deref(), options.precision == Precision::Tf32, options.ptx);
         let target = match options.target.unwrap_or(Target::Cpu) {
             Target::Cpu => {
@@ -39,19 +57,18 @@ impl Goal {
                 hardware::Target::Cuda(Gpu { uses_tf32, ..gpu })
             }
         };
-        let narrow = match options.precision {
-            Precision::F32 | Precision::Tf32 => None,
-            Precision::F16 => Some(DType::F16),
-            Precision::Bf16 => Some(DType::BF16),
+        Ok((target, ptx))
+    }
+
+    /// The target of a build. Checking a model needs no device, so there a typical one stands in where a build fails.
+    pub(crate) fn likely_target(options: &Options) -> hardware::Target {
+        let typical = match options.target {
+            Some(Target::Cuda) => {
+                hardware::Target::Cuda(Gpu { uses_tf32: options.precision == Precision::Tf32, ..Gpu::PORTABLE })
+            }
+            _ => hardware::Target::Cpu(Cpu::AVX2),
         };
-        let libraries = Libraries { list: options.libraries.clone(), are_forced: options.force_libraries };
-        let configurations = crate::tuning::records(options, target.arch())?.read(&libraries)?;
-        Ok(Self {
-            target,
-            narrow,
-            ptx,
-            choices: Choices { configurations, schedule: options.schedule, libraries, ..Choices::default() },
-        })
+        Self::device(options).map_or(typical, |(target, _)| target)
     }
 
     /// Finds out, before any time goes into a build, that this machine lacks the device.

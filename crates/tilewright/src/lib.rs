@@ -25,6 +25,8 @@ mod blas;
 #[cfg(feature = "compiler")]
 #[doc(hidden)]
 pub mod compiler;
+#[cfg(feature = "compiler")]
+pub mod custom;
 mod device;
 mod engine;
 #[cfg(feature = "compiler")]

@@ -83,6 +83,9 @@ pub struct Options {
     /// decides a rank or axes is taken as a constant.
     #[cfg(feature = "compiler")]
     pub examples: BTreeMap<String, Tensor>,
+    /// Custom operators. Each takes the place of any built-in operator or function of its domain and name.
+    #[cfg(feature = "compiler")]
+    pub operators: Vec<crate::custom::Operator>,
     /// Whether [`build`](crate::build) writes an engine that [`refit`](crate::refit()) can give new weights.
     #[cfg(feature = "compiler")]
     pub refittable: bool,

@@ -4,3 +4,4 @@ mod cases;
 mod cpu;
 mod gpu;
 mod offload;
+mod scheduled;

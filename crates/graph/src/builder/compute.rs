@@ -14,7 +14,7 @@ macro_rules! binary_methods {
 impl Builder {
     binary_methods!(add Add, sub Sub, mul Mul, div Div, min Min, max Max, and And, or Or);
 
-    pub(crate) fn elementwise(&mut self, op: Op, operands: &[Value], dtype: DType) -> Result<Value> {
+    pub fn elementwise(&mut self, op: Op, operands: &[Value], dtype: DType) -> Result<Value> {
         let shape = operands.iter().fold(Shape::new(), |shape, &x| Self::common_shape(&shape, self.shape(x)));
         let operands = self.broadcast_each(operands, &shape)?;
         self.add_node(op, &operands, Type::new(dtype, shape))

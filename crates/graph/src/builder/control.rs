@@ -22,6 +22,20 @@ impl Builder {
         self.with_results(Op::While { body: Arc::new(body) }, operands, results)
     }
 
+    /// Repeats a graph without subgraphs on `operands`, which have the types of its inputs. Gives its outputs.
+    pub fn inline(&mut self, graph: &Graph, operands: &[Value]) -> Result<Vec<Value>> {
+        let mut copies: Vec<Value> = Vec::new();
+        for node in &graph.nodes {
+            let own: Vec<_> = node.operands.iter().map(|operand| copies[operand.index()]).collect();
+            copies.push(match node.op {
+                Op::Input(position) => operands[position],
+                _ => self.add_node(node.op.clone(), &own, node.ty.clone())?,
+            });
+        }
+        graph.requirements().iter().for_each(|requirement| self.add_requirement(requirement.clone()));
+        Ok(graph.outputs().iter().map(|port| copies[port.value.index()]).collect())
+    }
+
     fn with_results(&mut self, op: Op, operands: &[Value], results: Vec<Type>) -> Result<Vec<Value>> {
         let node = self.add_node(op, operands, Type::new(DType::Bool, [Expr::ZERO]))?;
         results.into_iter().enumerate().map(|(position, ty)| self.add_node(Op::Result(position), &[node], ty)).collect()

@@ -8,7 +8,7 @@ mod products;
 mod rows;
 mod strided;
 
-use crate::{Graph, Node, Op, Requirement, Type, Value};
+use crate::{Builder, Graph, Node, Op, Requirement, Type, Value};
 use std::collections::{BTreeMap, HashMap};
 use tensor::expr::Name;
 use tensor::{DType, Error, Expr, Result, Tensor, Var};
@@ -259,6 +259,12 @@ fn evaluate(node: &Node, operands: &[Tensor], symbols: &Symbols) -> Result<Tenso
         }
         (Op::Attention(attention), [q, k, v, mask @ ..]) => {
             products::attention(attention, [q, k, v], mask.first(), sizes)
+        }
+        (Op::Nest(nest), _) => {
+            let mut g = Builder::new();
+            let constants: Vec<_> = operands.iter().map(|operand| g.constant(operand.clone())).collect();
+            let result = g.expand(&nest.map_exprs(|expr| symbols.substitute(expr)), &constants)?;
+            evaluate_constant(&g, result)
         }
         (op, _) => Err(Error::internal(format!("{} cannot be evaluated on its own", op.name()))),
     }

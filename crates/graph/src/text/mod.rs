@@ -16,6 +16,7 @@
 //! `transpose %x [1, 0]` is a view, and these, `matmul`, `reduce` and `concat` need no type.
 
 mod cursor;
+mod nest;
 mod parse;
 mod print;
 

@@ -21,7 +21,7 @@ impl std::str::FromStr for Graph {
     }
 }
 
-fn graph(text: &mut Cursor, scope: Scope) -> Result<Graph> {
+pub(super) fn graph(text: &mut Cursor, scope: Scope) -> Result<Graph> {
     let mut parser = Parser { g: Builder::new(), scope, values: HashMap::new() };
     text.expect("graph")?;
     if text.sees("<") {
@@ -60,11 +60,11 @@ fn value_name<'a>(text: &mut Cursor<'a>) -> Result<&'a str> {
     text.word("a name", Some)
 }
 
-fn reduction(text: &mut Cursor) -> Result<Reduction> {
+pub(super) fn reduction(text: &mut Cursor) -> Result<Reduction> {
     text.word("a reduction", |word| Reduction::ALL.iter().copied().find(|op| op.name() == word))
 }
 
-fn labelled<T: std::str::FromStr>(text: &mut Cursor, label: &str) -> Result<T> {
+pub(super) fn labelled<T: std::str::FromStr>(text: &mut Cursor, label: &str) -> Result<T> {
     text.expect(label)?;
     text.number()
 }
@@ -214,6 +214,7 @@ impl<'a> Parser<'a> {
                 };
                 Op::Attention(Attention { scale, mask, nan_to_zero: text.accept("nan_to_zero") })
             }
+            "nest" => Op::Nest(Arc::new(super::nest::parse(text, &self.scope)?)),
             "bind" => Op::Bind(self.scope.symbol(&text.expect("to").and_then(|()| text.symbol_name())?)),
             "if" => Op::If { then: subgraph(text)?, otherwise: subgraph(text)? },
             "while" => Op::While { body: subgraph(text)? },

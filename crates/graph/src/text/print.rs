@@ -23,7 +23,7 @@ struct Printer<'a> {
     names: HashMap<Value, &'a str>,
 }
 
-fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+pub(super) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
@@ -114,6 +114,9 @@ impl<'a> Printer<'a> {
                     Mask::Keep { otherwise } => write!(f, " otherwise {otherwise}")?,
                 }
                 f.write_str(if attention.nan_to_zero { " nan_to_zero" } else { "" })
+            }
+            Op::Nest(nest) => {
+                super::nest::print(nest, f, &|body, f| Printer::new(body, self.scope.clone(), self.depth + 1).graph(f))
             }
             Op::Bind(symbol) => write!(f, " to {symbol}"),
             _ => op.subgraphs().into_iter().try_for_each(|subgraph| {

@@ -5,6 +5,7 @@ mod generic;
 mod product;
 mod reduce;
 mod rows;
+mod scheduled;
 mod separable;
 mod sequential;
 mod sort;
@@ -48,6 +49,7 @@ pub(crate) fn generate(job: &Job, cpu: &Cpu) -> Result<Vec<Generated>> {
     let template = match job.graph.op(anchor) {
         Op::MatMul | Op::Conv { .. } => return product::generate(job, cpu, anchor),
         Op::Attention(_) => attention::generate,
+        Op::Nest(nest) => return scheduled::generate(&kernel, anchor, nest),
         Op::Reduce { .. } => reduce::generate,
         Op::Softmax => rows::softmax,
         Op::Normalize { .. } => rows::normalize,

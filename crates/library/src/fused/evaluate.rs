@@ -2,8 +2,8 @@
 
 use super::Site;
 use crate::maths::{self, convert};
-use graph::{Binary, Op, Value};
-use kernel::{Lanes, Ty, Val};
+use graph::{Binary, Graph, Op, Value};
+use kernel::{Builder, Lanes, Ty, Val};
 use passes::fusion::{Housing, Role};
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -106,17 +106,7 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn elementwise(&self, value: Value, operands: &[Val]) -> Val {
-        let (graph, k, dtype) = (self.site.graph, &self.site.k, self.site.graph.dtype(value));
-        match (graph.op(value), operands) {
-            (Op::Unary(op), [x]) => maths::coarse::unary(k, dtype, *op, x),
-            (Op::Binary(Binary::Div), [a, b]) => maths::coarse::divide(k, dtype, a, b),
-            (Op::Binary(op), [a, b]) => maths::binary(k, *op, a, b),
-            (Op::Compare(op), [a, b]) => maths::compare(k, *op, a, b),
-            (Op::Select, [condition, a, b]) => k.keep(condition.select(a, b)),
-            (Op::Cast, [x]) => convert::cast(k, x, graph.dtype(value)),
-            (Op::Bitcast, [x]) => convert::bitcast(k, x, graph.dtype(graph.operands(value)[0]), graph.dtype(value)),
-            (op, _) => unreachable!("the fusion pass inlined {op:?}"),
-        }
+        elementwise(&self.site.k, self.site.graph, value, operands)
     }
 
     /// Whether a margin is not negative.
@@ -198,5 +188,20 @@ impl<'a> Evaluator<'a> {
 
     fn branch(&self) -> Self {
         Self { guard: self.guard.clone(), ..Self::new(self.site, self.lanes) }
+    }
+}
+
+/// An elementwise operator of the graph on operands that have been computed.
+pub(crate) fn elementwise(k: &Builder, graph: &Graph, value: Value, operands: &[Val]) -> Val {
+    let dtype = graph.dtype(value);
+    match (graph.op(value), operands) {
+        (Op::Unary(op), [x]) => maths::coarse::unary(k, dtype, *op, x),
+        (Op::Binary(Binary::Div), [a, b]) => maths::coarse::divide(k, dtype, a, b),
+        (Op::Binary(op), [a, b]) => maths::binary(k, *op, a, b),
+        (Op::Compare(op), [a, b]) => maths::compare(k, *op, a, b),
+        (Op::Select, [condition, a, b]) => k.keep(condition.select(a, b)),
+        (Op::Cast, [x]) => convert::cast(k, x, graph.dtype(value)),
+        (Op::Bitcast, [x]) => convert::bitcast(k, x, graph.dtype(graph.operands(value)[0]), graph.dtype(value)),
+        (op, _) => unreachable!("the fusion pass inlined {op:?}"),
     }
 }

@@ -8,6 +8,7 @@ mod width;
 
 use crate::maths::{self, convert};
 use evaluate::Evaluator;
+pub(crate) use evaluate::elementwise;
 use graph::{Graph, Op, Value};
 pub use job::{BufferInfo, Candidate, Decision, Generated, Job, Memory, Placement, Recipe};
 use kernel::{Array, Builder, Element, Lanes, Scope, Ty, Val};

@@ -131,7 +131,8 @@ impl<'a> Sums<'a> {
         }
     }
 
-    fn add_pair(&self, left: &[Element], right: Array, pair: usize) {
+    /// Adds the products with a fragment that holds one slice of 16 columns, the pair of eights with this number.
+    pub fn add_pair(&self, left: &[Element], right: Array, pair: usize) {
         for (band, left) in self.bands.iter().zip(left) {
             for half in 0..2 {
                 let (sums, right) = (band.at(8 * pair + 4 * half), right.at(2 * half));

@@ -12,6 +12,7 @@ mod rows;
 mod scalar_attention;
 mod scan;
 mod scatter;
+mod scheduled;
 mod sort;
 mod stage;
 mod teams;
@@ -47,6 +48,7 @@ pub(crate) fn generate(job: &Job, gpu: &Gpu) -> Result<Vec<Generated>> {
         Op::Attention(_) => scalar_attention::generate(job, gpu, anchor),
         Op::Reduce { .. } => reduce::generate(job, gpu, anchor),
         Op::Softmax | Op::Normalize { .. } => Ok(vec![kernel(job, gpu, |device| rows::generate(device, anchor))?]),
+        Op::Nest(nest) => scheduled::generate(job, gpu, anchor, nest),
         Op::Scan(_) => scan::generate(job, gpu, anchor),
         Op::ArgSort { .. } => sort::arg_sort(job, gpu, anchor),
         _ => scatter::generate(job, gpu, anchor),

@@ -19,7 +19,7 @@ struct Survey<'m> {
 }
 
 pub fn survey(model: &Model, options: &ImportOptions) -> Report {
-    let (session, graph) = (Session::new(model), &model.graph);
+    let (session, graph) = (Session::new(model, options), &model.graph);
     let declared = graph.value_info.iter().chain(&graph.output).map(|info| (info.name.as_str(), info)).collect();
     let scope = Scope::new(&session, &model.proto.opset_import);
     let mut survey = Survey { model, scope, g: Builder::new(), problems: Vec::new(), hidden: HashSet::new(), declared };

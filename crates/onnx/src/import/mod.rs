@@ -5,12 +5,14 @@ mod item;
 mod known;
 mod node;
 pub mod order;
+mod registered;
 mod scope;
 mod structure;
 
 pub use item::{Item, Outputs};
 pub use known::Sign;
 pub use node::Node;
+pub use registered::{Attribute, Call, Registry};
 pub use scope::Scope;
 
 use crate::file::proto::{FunctionProto, NodeProto, OperatorSetId};
@@ -18,11 +20,13 @@ use crate::{ImportOptions, Model, ops};
 use graph::{Builder, Graph, Value};
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use tensor::{Error, Parameter, Result, Signature, Wrapping};
 
 /// The state of one import.
 pub struct Session<'m> {
     model: &'m Model,
+    registry: Option<Arc<dyn Registry>>,
     functions: HashMap<(&'m str, &'m str, &'m str), &'m FunctionProto>,
     imported_nodes: Cell<usize>,
     serial: Cell<usize>,
@@ -37,13 +41,15 @@ pub struct Session<'m> {
 pub enum Callee<'m> {
     Operator(&'static ops::OpDef, i64),
     Function(&'m FunctionProto),
+    Registered(Arc<dyn Registry>),
 }
 
 impl<'m> Session<'m> {
-    pub fn new(model: &'m Model) -> Self {
+    pub fn new(model: &'m Model, options: &ImportOptions) -> Self {
         let functions = model.proto.functions.iter().map(|f| ((&*f.domain, &*f.name, &*f.overload), f)).collect();
         Self {
             model,
+            registry: options.registry.clone(),
             functions,
             imported_nodes: Cell::new(0),
             serial: Cell::new(0),
@@ -105,10 +111,13 @@ impl<'m> Session<'m> {
     }
 
     pub fn resolve(&self, node: &NodeProto, opsets: &[OperatorSetId]) -> Result<Callee<'m>> {
+        let domain = ops::canonical(&node.domain);
+        if let Some(registry) = self.registry.as_ref().filter(|registry| registry.defines(domain, &node.op_type)) {
+            return Ok(Callee::Registered(registry.clone()));
+        }
         if let Some(function) = self.functions.get(&(&*node.domain, &*node.op_type, &*node.overload)) {
             return Ok(Callee::Function(function));
         }
-        let domain = ops::canonical(&node.domain);
         let declared = opsets.iter().chain(&self.model.proto.opset_import);
         let opset = declared.into_iter().find(|opset| ops::canonical(&opset.domain) == domain);
         let opset = opset.map(|opset| opset.version);

@@ -1,6 +1,6 @@
 //! The names of one graph or function body, and the loop that imports its nodes.
 
-use super::{Callee, Item, Node, Session, order};
+use super::{Callee, Item, Node, Outputs, Session, order, registered};
 use crate::file::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetId};
 use crate::{Declaration, ImportOptions, limits, ops};
 use graph::Builder;
@@ -103,6 +103,9 @@ impl<'m> Scope<'m> {
         g.set_source(proto.label());
         let results = match self.session.resolve(proto, self.opsets)? {
             Callee::Function(function) => self.call(g, proto, function)?,
+            Callee::Registered(registry) => {
+                Outputs::from_iter(registered::call(&*registry, &Node::new(self, proto, 1)?, g)?).0
+            }
             Callee::Operator(operator, opset) => {
                 let mut node = Node::new(self, proto, opset)?;
                 let results = ops::apply(operator, &mut node, g)?.0;

@@ -27,6 +27,7 @@ pub(super) fn takes_epilogue(op: &Op) -> bool {
             | Op::Softmax
             | Op::Normalize { .. }
             | Op::Attention(_)
+            | Op::Nest(_)
     )
 }
 

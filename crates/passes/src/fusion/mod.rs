@@ -60,6 +60,8 @@ pub enum Reading {
     Bytes,
     /// It follows only views that leave the elements of a row beside each other.
     InRows,
+    /// It follows no view: the operand lies in memory just as it is shaped.
+    Stored,
 }
 
 /// How an anchor reads the operand at this position.
@@ -200,7 +202,8 @@ impl Fusion {
             for (position, &operand) in graph.operands(value).iter().enumerate() {
                 let same_index = op.is_elementwise() || matches!(op, Op::Gather(_)) && position > 0;
                 let reading = if is_anchor(op) { reads(graph, value, position) } else { Reading::Computed };
-                copied[operand.index()] |= reading == Reading::InRows && !lies_in_rows(graph, operand);
+                copied[operand.index()] |=
+                    reading == Reading::Stored || reading == Reading::InRows && !lies_in_rows(graph, operand);
                 let repeats = match op {
                     Op::View(_) => expands(graph, value),
                     Op::Gather(_) => position == 0,

@@ -8,6 +8,7 @@ mod arithmetic;
 mod bounds;
 mod display;
 mod division;
+mod interval;
 #[cfg(test)]
 mod tests;
 mod var;

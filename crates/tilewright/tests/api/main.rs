@@ -1,6 +1,7 @@
 #![cfg(feature = "compiler")]
 
 mod blas;
+mod custom;
 mod models;
 mod on_card;
 

@@ -11,6 +11,7 @@ mod simulated;
 use crate::cases::{Batch, Family};
 use graph::Graph;
 use hardware::{Gpu, Target};
+pub use simulated::simulate;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;

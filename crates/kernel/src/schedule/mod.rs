@@ -1,14 +1,17 @@
-//! Schedule primitives: they rearrange a nest of independent loops without changing which indices it visits.
+//! Schedule primitives: they rearrange a nest of loops without changing which indices it visits.
+
+mod point;
 
 use crate::{Builder, Lanes, Val};
+pub use point::{Limit, Point};
 use tensor::{Error, Expr, Result, shape};
 
 /// A loop of one [`Schedule`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Loop(usize);
 
-#[derive(Clone)]
-enum Execution {
+#[derive(Clone, PartialEq)]
+pub enum Execution {
     Serial,
     Unrolled,
     /// The loop is not run: the hardware gives its position.
@@ -49,6 +52,15 @@ impl<'a> Schedule<'a> {
         self.loops[of.0].0.clone()
     }
 
+    pub fn execution(&self, of: Loop) -> &Execution {
+        &self.loops[of.0].1
+    }
+
+    /// Those of the vectorised loop, or else a single one.
+    pub fn lanes(&self) -> &Lanes {
+        &self.lanes
+    }
+
     /// Puts new loops where the first of `old` stood, or outermost if there is none.
     fn replace(&mut self, old: &[Loop], extents: &[Expr]) -> Result<Vec<Loop>> {
         old.iter().try_for_each(|&each| self.check_free(each))?;
@@ -63,7 +75,7 @@ impl<'a> Schedule<'a> {
     fn check_free(&self, each: Loop) -> Result<()> {
         match self.loops.get(each.0) {
             Some((_, Execution::Serial)) if self.order.contains(&each) => Ok(()),
-            _ => Err(Error::invalid(format!("loop {} has already been replaced, unrolled or bound", each.0))),
+            _ => Err(Error::invalid("the loop has already been replaced, unrolled or bound")),
         }
     }
 
@@ -93,11 +105,13 @@ impl<'a> Schedule<'a> {
         Ok(())
     }
 
-    /// Takes `lanes` elements at a time, and gives the loop over vectors. On a CPU, the body may see an element twice.
+    /// Takes `lanes` elements at a time, and gives the loop over vectors.
     pub fn vectorize(&mut self, elements: Loop, lanes: usize) -> Result<Loop> {
-        let padded = |relation: &Relation| matches!(relation, Relation::Split { .. });
-        if !lanes.is_power_of_two() || self.lanes.count > 1 || self.relations.iter().any(padded) {
-            return Err(Error::invalid("one loop can be vectorised, by a power of two, before any loop is split"));
+        if !lanes.is_power_of_two() {
+            return Err(Error::invalid(format!("a vector has a power of two of lanes, not {lanes}")));
+        }
+        if self.relations.iter().any(|relation| matches!(relation, Relation::Vectorized { .. })) {
+            return Err(Error::invalid("only one loop can be vectorised"));
         }
         let vectors = self.replace(&[elements], &[self.extent(elements).ceil_div(lanes)])?[0];
         self.lanes = Lanes::new(self.k, lanes);
@@ -128,7 +142,8 @@ impl<'a> Schedule<'a> {
         Ok(())
     }
 
-    /// Writes the loops, calling `body` with the index along each of the original axes.
+    /// Writes the loops, calling `body` with the index along each of the original axes. On a CPU it may see an element
+    /// twice, so this is for independent rounds. No loop may have been split before one was vectorised.
     pub fn emit(&self, body: &dyn Fn(&[Expr], &Lanes)) {
         self.descend(0, vec![None; self.loops.len()], self.lanes.clone(), body);
     }
