@@ -29,7 +29,7 @@ pub struct Args {
     shared: Shared,
 }
 
-const LOWERED_STAGES: [&str; 4] = ["lower", "kernels", "source", "plan"];
+const LOWERED_STAGES: [&str; 5] = ["lower", "choices", "kernels", "source", "plan"];
 
 fn stages() -> impl Iterator<Item = &'static str> {
     let passes = compile::pipeline(&Target::Cuda(Gpu::SM90), Some(DType::F16)).into_iter().map(|pass| pass.name);
@@ -84,6 +84,13 @@ fn emit(model: &onnx::Model, options: &Options, stage: &str) -> Result<String> {
     let kernels = lowered.kernels.iter();
     Ok(match stage {
         "lower" => lowered.graph.to_string(),
+        "choices" => {
+            let lines = lowered.decisions.iter().flat_map(|decision| {
+                let (problem, candidates) = (&decision.problem, decision.candidates.iter());
+                candidates.map(move |each| format!("{problem} | {} | {:.0}\n", each.name, each.cycles))
+            });
+            lines.collect()
+        }
         "kernels" => kernels.map(|kernel| format!("// {}\n{}\n", kernel.name, kernel.ir)).collect(),
         "source" => kernels.map(|kernel| format!("// {}\n{}\n", kernel.name, kernel.source)).collect(),
         _ => lowered.plan.to_string(),

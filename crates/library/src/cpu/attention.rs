@@ -1,13 +1,15 @@
 //! Attention. A task takes a block of one head's queries, so only that block's scores ever exist.
 //!
 //! A thread packs a head's keys and values once, and keeps them for its following tasks. A decoder's step has too
-//! few queries to pay for that, and reads them where they lie.
+//! few queries to pay for that, and reads them where they lie. A block leaves out the keys that a causal mask or a
+//! sliding window hides from all its queries.
 
 use super::product::Panels;
 use super::rows::Buffer;
 use super::tile::{RowTiles, Tile, TileShape};
 use super::vector::VectorProduct;
 use super::{Core, ceil_div, share};
+use crate::band::Band;
 use crate::fused::Summary;
 use graph::{Mask, Op, Value};
 use kernel::{Array, Ty, Val};
@@ -51,9 +53,10 @@ pub(super) fn generate(core: &Core, anchor: Value) -> Result<Summary> {
             lanes.store(k, packed_queries, &((&row - &task.first) * depth + step), query);
         });
     });
+    let seen = task.seen_keys(&Band::of(graph, anchor), TILES_PER_TASK * tile.rows);
     // With as many keys as queries, few queries are little work either way.
     let is_few = if queries == length { Val::boolean(false) } else { Val::index_below(queries, FEW_QUERIES + 1) };
-    k.branch(is_few, || task.one_by_one(), || task.in_tiles(&at[0], &tiles, &tile_range, tile.vectors));
+    k.branch(is_few, || task.one_by_one(), || task.in_tiles(&at[0], &tiles, &tile_range, tile.vectors, &seen));
 
     Ok(Summary::of_attention(graph, anchor))
 }
@@ -92,6 +95,14 @@ struct Scratch {
     factors: Array,
 }
 
+/// The keys or the values, and the range of their panels that a task reads.
+struct Packed<'a> {
+    array: Array,
+    panels: &'a Panels<'a>,
+    depth: &'a Expr,
+    range: (Expr, Expr),
+}
+
 /// Takes a row, a panel, a vector of that panel and its sum.
 type Finish<'a> = &'a dyn Fn(&Expr, &Expr, usize, &Val);
 
@@ -104,6 +115,18 @@ impl Task<'_> {
         (row - &self.first) * &self.scratch.score_stride
     }
 
+    /// The first key that any of the task's queries may see, which starts a vector, and the number of keys from there.
+    fn seen_keys(&self, band: &Band, most_queries: i64) -> (Expr, Expr) {
+        let (k, length, lanes) = (self.core.k, self.sizes.length, self.core.lane_count(self.dtype));
+        if !band.is_bounded() {
+            return (Expr::ZERO, length.clone());
+        }
+        let [first, last] = band.keys(&self.first, most_queries as usize, length);
+        let first = k.keep_index(first.floor_div(lanes)) * lanes;
+        let count = k.index_of(Val::index(last + 1 - &first), 0, length);
+        (first, count)
+    }
+
     fn one_by_one(&self) {
         let (core, k, Sizes { length, depth, width }) = (self.core, self.core.k, self.sizes);
         let Scratch { packed_queries, scores, factors, .. } = self.scratch;
@@ -113,7 +136,7 @@ impl Task<'_> {
                 &|site, step, key, lanes| site.load(self.keys, &self.index(key, step), lanes),
                 &|lanes, key, sum| lanes.store(k, scores, &(self.score_start(&row) + key), sum * self.attention.scale),
             );
-            self.exponentiate(&row);
+            self.exponentiate(&row, &(Expr::ZERO, length.clone()));
             VectorProduct { core, vector: scores, start: self.score_start(&row), depth: length, columns: width }
                 .multiply(
                     &|site, key, column, lanes| site.load(self.values, &self.index(key, column), lanes),
@@ -124,7 +147,14 @@ impl Task<'_> {
         });
     }
 
-    fn in_tiles(&self, head_number: &Expr, tiles: &RowTiles, tile_range: &(Expr, Expr), vectors: i64) {
+    fn in_tiles(
+        &self,
+        head_number: &Expr,
+        tiles: &RowTiles,
+        tile_range: &(Expr, Expr),
+        vectors: i64,
+        seen: &(Expr, Expr),
+    ) {
         let (core, k, site, first) = (self.core, self.core.k, self.core.site, &self.first);
         let (Sizes { length, depth, width }, lanes) = (self.sizes, core.lane_count(self.dtype) as i64);
         let Scratch { packed_queries, scores, ref score_stride, factors } = self.scratch;
@@ -143,41 +173,53 @@ impl Task<'_> {
             });
         });
 
-        // Multiplies the block's rows in `left` by every panel of `right`.
-        let product = |(left, stride): (Array, &Expr), right: Array, panels: &Panels, steps: &Expr, finish: Finish| {
-            let lanes = panels.lanes.count;
-            k.repeat(&panels.count, |panel| {
+        // Multiplies some steps of the block's rows in `left` by a range of the panels in `right`.
+        let product = |(left, stride): (Array, &Expr), right: Packed, steps: &(Expr, Expr), finish: Finish| {
+            let (lanes, width) = (right.panels.lanes.count, right.panels.width());
+            k.range(&right.range.0, &right.range.1, |panel| {
                 k.range(&tile_range.0, &tile_range.1, |number| {
                     tiles.with_rows(k, &number, &|rows| {
                         let sums = Tile::zeroed(k, Ty::new(self.dtype, lanes), rows.len(), vectors);
-                        let left = |row: usize, step: &Expr| k.load(left, (&rows[row] - first) * stride + step, 1);
+                        let left =
+                            |row: usize, step: &Expr| k.load(left, (&rows[row] - first) * stride + &steps.0 + step, 1);
                         let right = |step: &Expr, vector: usize| {
-                            k.load(right, (&panel * steps + step) * panels.width() + vector * lanes, lanes)
+                            k.load(
+                                right.array,
+                                (&panel * right.depth + &steps.0 + step) * width + vector * lanes,
+                                lanes,
+                            )
                         };
-                        sums.multiply(steps, &left, &right, &|_| {});
+                        sums.multiply(&steps.1, &left, &right, &|_| {});
                         sums.for_each(|row, vector, sum| finish(&rows[row], &panel, vector, sum));
                     });
                 });
             });
         };
-        product((packed_queries, depth), packed_keys, &key_panels, depth, &|row, panel, vector, sum| {
+        let range = (seen.0.floor_div(key_panels.width()), (&seen.0 + &seen.1).ceil_div(key_panels.width()));
+        let keys = Packed { array: packed_keys, panels: &key_panels, depth, range };
+        product((packed_queries, depth), keys, &(Expr::ZERO, depth.clone()), &|row, panel, vector, sum| {
             let address = self.score_start(row) + panel * key_panels.width() + vector as i64 * lanes;
             k.store(scores, address, sum * self.attention.scale);
         });
-        k.range(first, &self.end, |row| self.exponentiate(&row));
-        product((scores, score_stride), packed_values, &value_panels, length, &|row, panel, vector, sum| {
+        k.range(first, &self.end, |row| self.exponentiate(&row, seen));
+        let range = (Expr::ZERO, value_panels.count.clone());
+        let values = Packed { array: packed_values, panels: &value_panels, depth: length, range };
+        product((scores, score_stride), values, seen, &|row, panel, vector, sum| {
             let (lanes, column) = value_panels.columns(panel, vector);
             site.store(&self.index(row, &column), &lanes, sum * k.load(factors, row - first, 1));
         });
     }
 
     /// Masks a row's scores, turns them into the softmax's numerators, and sets its factor.
-    fn exponentiate(&self, row: &Expr) {
-        let (core, k, length, attention) = (self.core, self.core.k, self.sizes.length, self.attention);
-        let buffer = Buffer { core, array: self.scratch.scores, start: self.score_start(row), length };
+    fn exponentiate(&self, row: &Expr, (first_key, length): &(Expr, Expr)) {
+        let (core, k, attention) = (self.core, self.core.k, self.attention);
+        let buffer = Buffer { core, array: self.scratch.scores, start: self.score_start(row) + first_key, length };
         let sum = buffer.exponentiate(&|lanes, key| {
             let score = buffer.load(lanes, key);
-            match (attention.mask, self.mask.map(|mask| core.site.load(mask, &self.index(row, key), lanes))) {
+            match (
+                attention.mask,
+                self.mask.map(|mask| core.site.load(mask, &self.index(row, &(first_key + key)), lanes)),
+            ) {
                 (Mask::Additive, Some(mask)) => score + mask,
                 (Mask::Keep { otherwise }, Some(mask)) => mask.select(&score, otherwise),
                 _ => score,

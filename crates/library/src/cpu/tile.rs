@@ -80,7 +80,7 @@ impl TileShape {
         // With few sums, any delay leaves the FMA units idle.
         let delays = (12 - self.rows * self.vectors).clamp(0, 4) * 15;
         // The right operand streams from the second-level cache, which is never quite free.
-        bound + delays + 2 * self.rows + self.vectors * cpu.vector_bytes as i64 / 2
+        bound + delays + 2 * self.rows + self.vectors * cpu.vector_bytes.min(32) as i64 / 2
     }
 }
 

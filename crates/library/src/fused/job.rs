@@ -102,6 +102,12 @@ impl Job<'_> {
         if self.supplied == Some(value) { Role::Computed } else { self.fusion.role(value) }
     }
 
+    /// Whether the kernel makes its anchor's operand too, which has an anchor of its own.
+    pub(crate) fn nests(&self) -> bool {
+        let operands = self.anchored().map_or(&[][..], |anchored| self.graph.operands(anchored.anchor));
+        operands.iter().any(|&operand| self.fusion.is_nested(operand))
+    }
+
     /// Whether a scatter's data already lies where its result goes.
     pub(crate) fn is_in_place(&self, scatter: Value) -> Result<bool> {
         let data = self.graph.operands(scatter)[0];

@@ -82,7 +82,7 @@ impl std::fmt::Debug for Libraries {
 /// Like [`crate::generate`], with a library's call in the place of a template if that is chosen.
 pub fn generate_or_offload(job: &Job, target: &Target, libraries: &Libraries) -> Result<Vec<Piece>> {
     let kernels = |generated: Vec<Generated>| generated.into_iter().map(|one| Piece::Kernel(one.into())).collect();
-    let anchor = if libraries.list.is_empty() { None } else { Anchor::of(job) };
+    let anchor = if libraries.list.is_empty() || job.nests() { None } else { Anchor::of(job) };
     let Some(anchor) = anchor else { return crate::generate(job, target).map(kernels) };
     let offers = Offer::all(job, &anchor, target)?;
     let claims = libraries.list.iter().filter_map(|library| {

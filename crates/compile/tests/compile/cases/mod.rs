@@ -49,6 +49,7 @@ families! {
     DEPTHWISE products::depthwise,
     SEPARABLE products::separable,
     THIN products::thin,
+    TRIANGULAR products::triangular,
     POOL products::pool,
     ATTENTION products::attention,
     SOFTMAX rows::softmax,

@@ -285,6 +285,34 @@ pub fn thin(d: &mut Draft) -> Result<()> {
     d.output_with_epilogue(y)
 }
 
+/// Matrix products where positions select a triangle or a band of an operand, of the result, or of several.
+pub fn triangular(d: &mut Draft) -> Result<()> {
+    let (float, most) = (d.float, d.pick(&[[200, 200, 200], [60, 100, 2500]]));
+    let (batch, [m, n, k]) = (d.pick(&[vec![], vec![2.into()]]), d.budget(most).map(|most| d.size_between(40, most)));
+    let masked = d.rng.u8(1..8);
+    let select = |d: &mut Draft, x: Value, bit: u8| {
+        let (shape, axis) = (d.g.shape(x).to_vec(), batch.len() + d.rng.usize(..2));
+        if masked & bit == 0 {
+            return Ok(x);
+        }
+        let (offset, other) = (d.pick(&[0, 0, -7, 30]), 2 * batch.len() + 1 - axis);
+        let [a, b] = [d.g.iota(&shape, |at| &at[axis] + offset)?, d.g.iota(&shape, |at| at[other].clone())?];
+        let mut mask = d.g.compare(d.rng.choice([Compare::Le, Compare::Lt]).unwrap_or(Compare::Le), a, b)?;
+        if d.one_in(4) {
+            let far = d.g.binary_with(Binary::Add, a, 50)?;
+            let near = d.g.compare(Compare::Le, b, far)?;
+            mask = d.g.and(mask, near)?;
+        }
+        let outside = if d.one_in(4) { d.input(float, &shape, Fill::Within(1.0)) } else { d.g.scalar(float, 0) };
+        d.g.select(mask, x, outside)
+    };
+    let (left, right) = (d.operand(float, &matrices(&batch, &m, &k))?, d.operand(float, &matrices(&batch, &k, &n))?);
+    let (left, right) = (select(d, left, 1)?, select(d, right, 2)?);
+    let y = d.g.matmul(left, right)?;
+    let y = select(d, y, 4)?;
+    d.output_with_epilogue(y)
+}
+
 pub fn pool(d: &mut Draft) -> Result<()> {
     let [_, pixels, channels] = d.budget([100, 1600, 150]);
     let (image, channels, dtype) = (Image::new(d, pixels, 3), d.count(channels), d.number_type());

@@ -99,6 +99,8 @@ suites! {
     depthwise DEPTHWISE 10,
     separable SEPARABLE 8,
     thin THIN 16,
+    triangular TRIANGULAR 8,
+    banded_attention BANDED_ATTENTION 4,
     pool POOL 8,
     attention ATTENTION 8,
     softmax SOFTMAX 6,

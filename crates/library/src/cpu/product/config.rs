@@ -14,7 +14,7 @@ pub(super) struct Config {
     pub panels_per_task: i64,
     /// A longer depth is cut into chunks.
     pub depth_limit: i64,
-    /// Whether a task fetches the right operand ahead of its use.
+    /// Whether a task fetches the next weights as it goes.
     pub prefetches: bool,
     /// Whether a right operand that is no weight is copied into panels.
     pub copies: bool,
@@ -30,15 +30,19 @@ const MIN_RESIDENT_ROWS: i64 = 200;
 const STREAMED_BYTES: i64 = 32 << 10;
 /// A copy of the right operand costs as much as multiplying it by about twenty rows, so it should meet this many.
 const ROWS_PER_COPY: i64 = 1024;
-/// Loading and storing partial sums costs as much as a few steps, so a chunk or a part should have this many.
+/// Storing and loading partial sums costs as much as some tens of steps, so a part should have this many.
 const MIN_STEPS: i64 = 512;
+/// Chunks cost no parallelism, and so can be longer.
+const CHUNK_STEPS: i64 = 1024;
 /// Tasks beyond this many are not worth any added work.
 const ENOUGH_TASKS: i64 = 16;
 /// Up to this many tiles of rows do not pay for a copy of the right operand.
-const FEW_TILES: i64 = 2;
-/// An operand that is read in place is read in runs of about a page, and this many runs side by side.
+const FEW_TILES: i64 = 3;
+/// An operand that is read in place is read in runs of about a page, a few side by side. More rows have
+/// more sums to load and store, and so take more runs at a time.
 const RUN_BYTES: i64 = 4096;
-const RUNS: i64 = 16;
+const RUNS_PER_ROW: i64 = 8;
+const MAX_RUNS: i64 = 32;
 
 pub(in crate::cpu) fn usual(size: &Expr) -> i64 {
     size.usual().clamp(1, 1 << 28)
@@ -95,7 +99,7 @@ impl Config {
                 variants.push((changes, Self { tiles_per_task, panels_per_task, ..own }));
             }
         }
-        if layout.right.is_constant || !own.copies {
+        if layout.right.is_constant {
             variants.push((1, Self { prefetches: !own.prefetches, ..own }));
         }
         variants.extend((own.parts > 1).then_some((1, Self { parts: own.parts / 2, ..own })));
@@ -169,8 +173,8 @@ impl<'a> Sizes<'a> {
         if let Some(config) = self.resident() {
             return config;
         }
-        let (room, least_row_blocks) = (self.l2 * 2 / 5 / self.step_bytes, ceil_div(self.rows, ROWS_PER_COPY));
-        let most_panels = (room / self.depth.min(MIN_STEPS)).max(1);
+        let (room, least_row_blocks) = (self.l2 / 2 / self.step_bytes, ceil_div(self.rows, ROWS_PER_COPY));
+        let most_panels = (room / self.depth.min(CHUNK_STEPS)).max(1);
         let wanted = ceil_div(self.tasks.min(ENOUGH_TASKS), least_row_blocks);
         let column_blocks = ceil_div(self.panels, most_panels).max(wanted).min(self.panels);
         let parts = parts_for(self.product, self.tasks, least_row_blocks * column_blocks);
@@ -199,6 +203,6 @@ impl<'a> Sizes<'a> {
         if self.panels == 1 || self.panels * self.step_bytes * self.depth <= self.l2 / 64 {
             return config;
         }
-        Config { depth_limit: RUNS * if self.rows > 2 { 2 } else { 1 }, prefetches: true, ..config }
+        Config { depth_limit: (RUNS_PER_ROW * self.rows).min(MAX_RUNS), ..config }
     }
 }

@@ -4,13 +4,14 @@
 //! time, unless it must be padded, computed or transposed first. A task takes a block of row tiles and a block of
 //! panels.
 
-use super::config::Config;
+use super::config::{Config, usual};
 use super::depth::{Chunk, Depth};
 use super::left::{Block, Left};
+use super::masks::Masks;
 use super::split::{Span, Split};
 use super::{Layout, Panels};
 use crate::cpu::tile::{RowTiles, Tile, UNROLL};
-use crate::cpu::{Core, share};
+use crate::cpu::{Core, ceil_div, share};
 use crate::maths::convert;
 use crate::product::Product;
 use kernel::{Array, Lanes, Ty, Val};
@@ -19,7 +20,8 @@ use tensor::{Expr, Result, shape};
 /// How many steps ahead the rows of a right operand are fetched. They lie too far apart for the hardware to do it.
 const STEPS_AHEAD: i64 = 16;
 
-pub(super) fn generate(core: &Core, product: &Product, config: Config, split: &Split) -> Result<()> {
+/// Gives the number of operations.
+pub(super) fn generate(core: &Core, product: &Product, config: Config, split: &Split) -> Result<Expr> {
     let (k, layout) = (core.k, Layout::of(core, product));
     let tiles = RowTiles::new(&product.row_count(), config.tile.rows);
     let panels = Panels::new(core, product.dtype, &product.columns, config.tile.vectors);
@@ -52,7 +54,7 @@ pub(super) fn generate(core: &Core, product: &Product, config: Config, split: &S
         (false, false) => Right::InPlace,
     };
     let sums = (!depth.chunks.is(1)).then(|| k.scratch(dtype, &block.most_rows * task_width));
-    let part = at[1].clone();
+    let (part, masks) = (at[1].clone(), Masks::of(core, product, &batch));
     let task = Task { core, product, config, split, part, batch, block, left, panels, panel_range, right, depth, sums };
     k.repeat(&task.depth.chunks, |number| {
         let chunk = task.depth.chunk(k, number);
@@ -69,14 +71,16 @@ pub(super) fn generate(core: &Core, product: &Product, config: Config, split: &S
                 k.range(&task.panel_range.0, &task.panel_range.1, |panel| {
                     let number = (&tile - &tile_range.0) * config.panels_per_task + &panel - &task.panel_range.0;
                     task.panels.with_vectors(config.tile, &panel, &|vectors| {
-                        let place = Place { chunk: &chunk, rows, panel: &panel, vectors };
+                        let [first, last] = task.panels.column_range(&panel);
+                        let steps = masks.narrow(k, &chunk.steps, [&rows[0], &rows[rows.len() - 1]], [&first, &last]);
+                        let place = Place { chunk: &chunk, steps, rows, panel: &panel, vectors };
                         task.finish(&place, &task.multiply(&place, &starts, &number));
                     });
                 });
             });
         });
     });
-    Ok(())
+    Ok(masks.flops(product))
 }
 
 enum Right {
@@ -110,6 +114,8 @@ struct Task<'a> {
 /// One register tile's place in the product.
 struct Place<'a> {
     chunk: &'a Chunk,
+    /// Those of the chunk that no mask leaves out.
+    steps: Span,
     rows: &'a [Expr],
     panel: &'a Expr,
     vectors: i64,
@@ -124,13 +130,6 @@ impl Task<'_> {
         self.core.site.load(self.product.right, &self.right_index(position, column), lanes).splat(lanes.count)
     }
 
-    fn fetch_right(&self, position: &Expr, column: &Expr, lanes: &Lanes) {
-        let index = self.right_index(position, &column.with(&lanes.var, 0));
-        if let Some((array, address)) = self.core.site.locate(self.product.right, &index) {
-            self.core.k.prefetch(array, address);
-        }
-    }
-
     fn stage(&self, target: Array, Chunk { positions, .. }: &Chunk, layout: &Layout) {
         let (range, sizes) = (&self.panel_range, [&positions.length, &positions.most]);
         if layout.is_right_transposed() {
@@ -139,7 +138,10 @@ impl Task<'_> {
             });
         }
         self.panels.copy(target, range, sizes, &|step, column, lanes| {
-            self.fetch_right(&(&positions.first + step + STEPS_AHEAD), column, lanes);
+            let ahead = self.right_index(&(&positions.first + step + STEPS_AHEAD), &column.with(&lanes.var, 0));
+            if let Some((array, address)) = self.core.site.locate(self.product.right, &ahead) {
+                self.core.k.prefetch(array, address);
+            }
             self.load_right(&(&positions.first + step), column, lanes)
         });
     }
@@ -164,9 +166,6 @@ impl Task<'_> {
             }
             Right::InPlace => {
                 let (lanes, column) = self.panels.columns(place.panel, vector);
-                if self.config.prefetches {
-                    self.fetch_right(&(&positions.first + step + self.config.depth_limit.min(64)), &column, &lanes);
-                }
                 self.load_right(&(&positions.first + step), &column, &lanes)
             }
         }
@@ -187,11 +186,12 @@ impl Task<'_> {
         }
         k.repeat(&self.depth.segments, |segment| {
             let left = |row: usize, step: &Expr| {
-                self.left.load(k, &row_starts[row], &(&chunk.first_segment + &segment), &(&chunk.steps.first + step))
+                self.left.load(k, &row_starts[row], &(&chunk.first_segment + &segment), &(&place.steps.first + step))
             };
-            let right = |step: &Expr, vector| self.right(place, &(&segment * &chunk.steps.length + step), vector);
+            let earlier_steps = &segment * &chunk.steps.length + &place.steps.first - &chunk.steps.first;
+            let right = |step: &Expr, vector| self.right(place, &(&earlier_steps + step), vector);
             let earlier_rounds = (number * &self.depth.segments + &segment) * chunk.steps.most.floor_div(UNROLL);
-            tile.multiply(&chunk.steps.length, &left, &right, &|round| {
+            tile.multiply(&place.steps.length, &left, &right, &|round| {
                 self.prefetch(place, &(&earlier_rounds + round))
             });
         });
@@ -206,7 +206,8 @@ impl Task<'_> {
             Some(_) => (first_panel + place.panel) * depth + &positions.first + &positions.length,
             None => (first_panel + &self.panel_range.1) * depth + &positions.first,
         };
-        self.panels.prefetch(*array, &(upcoming * self.panels.width()), round, self.config.tiles_per_task);
+        let passes = ceil_div(usual(&self.product.row_count()), self.config.tile.rows).min(self.config.tiles_per_task);
+        self.panels.prefetch(*array, &(upcoming * self.panels.width()), round, passes);
     }
 
     fn finish(&self, place: &Place, tile: &Tile) {

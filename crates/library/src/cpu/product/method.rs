@@ -17,6 +17,8 @@ const WINOGRAD_HANDICAP: f64 = 1.11;
 /// What each change to the analytic choice of blocks is expected to cost.
 pub(in crate::cpu) const CHANGE_HANDICAP: f64 = 1.02;
 const TILES_OFFERED: usize = 3;
+const PAGE_BYTES: i64 = 4096;
+const MOST_ROWS_IN_A_SET: i64 = 6;
 const CYCLES_PER_TRANSPOSED_VECTOR: f64 = 8.0;
 /// To store an element apart from its neighbours.
 const CYCLES_PER_SCATTER: f64 = 2.0;
@@ -70,7 +72,14 @@ impl Method {
 fn direct(core: &Core, product: &Product, tile_count: usize) -> Vec<(f64, i32, Config)> {
     let (layout, rows, depth) = (Layout::of(core, product), product.row_count(), usual(&product.depth_count()));
     let columns = vectors(core, product, &product.columns);
-    let tiles = TileShape::ranked(core.cpu, &rows, &product.columns.ceil_div(core.lane_count(product.dtype)));
+    let all_vectors = product.columns.ceil_div(core.lane_count(product.dtype));
+    // Rows that lie whole pages apart fall into one set of the nearest cache, and leave too few ways for the panel.
+    let row_bytes = product.channels() * product.dtype.size();
+    let share_a_set = layout.left.along_depth && layout.left.is_stored && row_bytes.is_multiple_of(PAGE_BYTES);
+    let tiles = TileShape::ranked_by(core.cpu, &rows, |tile, rows| {
+        let cost = tile.cost(core.cpu, rows, &all_vectors);
+        if share_a_set && tile.rows > MOST_ROWS_IN_A_SET { cost.saturating_add(cost / 25) } else { cost }
+    });
     let (least_cost, best_tile) = tiles[0];
     let transposed_vectors = i64::from(layout.is_left_transposed()) * vectors(core, product, &rows)
         + i64::from(layout.is_right_transposed()) * columns;

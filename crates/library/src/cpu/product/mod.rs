@@ -6,6 +6,7 @@ mod direct;
 mod dots;
 mod layout;
 mod left;
+mod masks;
 mod method;
 mod pairs;
 mod right;
@@ -32,13 +33,13 @@ pub(super) fn generate(job: &Job, cpu: &Cpu, anchor: Value) -> Result<Vec<Genera
         let product = pairs::pair(core, Product::of(core.graph, anchor));
         let problem = method::problem_name(core, &product);
         let method = job.choose(problem.clone(), Method::candidates(core, &product));
-        let (split, mut flops) = (Split::new(job, anchor, method.parts()), product.flops());
-        match &method {
+        let split = Split::new(job, anchor, method.parts());
+        let flops = match &method {
             Method::Direct(config) => direct::generate(core, &product, *config, &split)?,
             Method::Transposed(config) => direct::generate(core, &product.transposed(), *config, &split)?,
-            Method::Dots(config) => dots::generate(core, &product, *config, &split)?,
-            Method::Winograd(tiling) => flops = winograd::generate(core, &product, tiling)?,
-        }
+            Method::Dots(config) => dots::generate(core, &product, *config, &split).map(|()| product.flops())?,
+            Method::Winograd(tiling) => winograd::generate(core, &product, tiling)?,
+        };
         let title = format!("{problem} {method}");
         unfinished = (split.parts > 1).then(|| (split, title.clone()));
         Ok(Summary { title, flops })

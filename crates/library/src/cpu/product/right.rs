@@ -51,6 +51,11 @@ impl<'a> Panels<'a> {
         self.lanes.overlapping(&number, &self.columns)
     }
 
+    /// No column of a panel lies before the first of these, or after the second.
+    pub fn column_range(&self, panel: &Expr) -> [Expr; 2] {
+        [self.columns(panel, 0).1.with(&self.lanes.var, 0), (panel + 1) * self.width() - 1]
+    }
+
     /// Rearranges a constant as `[outer…, panel, inner…, width]`.
     pub fn arrange(
         &self,
