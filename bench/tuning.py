@@ -129,12 +129,17 @@ def study(model: Model) -> tuple[list[dict[str, str]], dict[str, str], bool]:
     return rows, {"model": model.file.parent.name, "tuned / untuned": f"{ratio:.3f}"}, is_within and ratio <= MOST_SLOWED
 
 
+def cpu_arch() -> str:
+    flags = Path("/proc/cpuinfo").read_text().split()
+    return "avx512" if "avx512vl" in flags else "avx2" if "avx2" in flags else "neon"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", type=Path, metavar="MODEL", help="an ONNX file")
     parser.add_argument("--binary", default="target/release/tilewright")
     parser.add_argument("--target", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--arch", help="this machine's; by default avx512 or sm_90")
+    parser.add_argument("--arch", help="by default the best of this machine's CPU, or sm_90")
     parser.add_argument("--seconds", type=int, default=60, help="the tuner's budget for each model")
     parser.add_argument("--problems", type=int, default=5, help="for each model")
     parser.add_argument("--iterations", type=int, default=10, help="runs in each timing")
@@ -142,7 +147,8 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1, help="engines that are built at once")
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     args = parser.parse_args(sys.argv[1:split])
-    args.options, args.arch = sys.argv[split + 1 :], args.arch or {"cpu": "avx512", "cuda": "sm_90"}[args.target]
+    args.options = sys.argv[split + 1 :]
+    args.arch = args.arch or ("sm_90" if args.target == "cuda" else cpu_arch())
     results = []
     for file in args.models:
         with tempfile.TemporaryDirectory() as folder:

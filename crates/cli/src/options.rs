@@ -77,6 +77,9 @@ pub struct Shared {
     /// Fix a dynamic dimension, or bound it with NAME=MIN:USUAL:MAX
     #[arg(long, value_name = "NAME=SIZE", value_parser = dim)]
     dim: Vec<(String, DimRange)>,
+    /// Let the kernels for the usual sizes serve the whole ranges of --dim
+    #[arg(long)]
+    no_variants: bool,
     /// Build an input's value into the code, where it decides a rank or axes
     #[arg(long = "const", value_name = "NAME=FILE", value_parser = constant)]
     constants: Vec<(String, PathBuf)>,
@@ -122,6 +125,7 @@ impl Shared {
         };
         options.shapes = by_name("--shape", &self.shape)?;
         options.dims = by_name("--dim", &self.dim)?;
+        options.without_variants = self.no_variants;
         for (name, path) in by_name("--const", &self.constants)? {
             let value = files::read_one(&path, &name)?;
             options.constants.insert(name, value);
@@ -155,6 +159,7 @@ impl Shared {
             ("--schedule", self.schedule.is_some()),
             ("--shape", !self.shape.is_empty()),
             ("--dim", !self.dim.is_empty()),
+            ("--no-variants", self.no_variants),
             ("--const", !self.constants.is_empty()),
         ];
         given.iter().find(|option| option.1).map_or(Ok(()), |(option, _)| {

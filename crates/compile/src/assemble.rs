@@ -1,7 +1,7 @@
 //! From a graph to an engine file.
 
 use crate::toolchain::Toolchain;
-use crate::{Cache, Choices, Locator, Lowered, Original, lower, optimize, refit};
+use crate::{Cache, Choices, Locator, Lowered, Original, Variant, lower, optimize, optimize_variants, refit};
 use codegen::ObjectStore;
 use graph::Graph;
 use hardware::Target;
@@ -44,6 +44,8 @@ pub struct Settings<'a> {
     /// Whether a CUDA engine also carries PTX, for later cards.
     pub ptx: bool,
     pub choices: Choices,
+    /// The graph again, for sizes far from its usual ones.
+    pub variants: &'a [Variant],
     /// Keeps compiled kernels.
     pub cache: Option<&'a Cache>,
     /// The inputs whose values the graph has taken in, by name. The engine checks them at each run.
@@ -64,6 +66,7 @@ impl Settings<'_> {
             narrow: None,
             ptx: false,
             choices: Choices::default(),
+            variants: &[],
             cache: None,
             signature: Signature::default(),
             original: None,
@@ -97,8 +100,10 @@ fn assemble(graph: Graph, settings: &Settings, path: &Path, traced: bool) -> Res
 
     report(Progress::begin("optimising"));
     let graph = optimize(graph, target, settings.narrow)?;
+    let variants = optimize_variants(settings.variants, target, settings.narrow)?;
     report(Progress::begin("generating kernels"));
-    let mut lowered = lower::lower_with(graph, target, &settings.choices, toolchain.alternative().as_ref(), traced)?;
+    let mut lowered =
+        lower::lower_with(graph, &variants, target, &settings.choices, toolchain.alternative().as_ref(), traced)?;
     lowered.plan.signature = settings.signature.clone();
 
     let progress = Progress { stage: "compiling", done: 0, total: toolchain.steps(&lowered) + lowered.weights.len() };

@@ -15,6 +15,6 @@ pub use cache::{Cache, Key};
 pub use choices::{Choices, Schedule};
 pub use library::Libraries;
 pub use locate::{Finding, Locator};
-pub use lower::{Lowered, LoweredKernel, Weight, lower, lower_choosing};
-pub use pipeline::{optimize, pipeline};
+pub use lower::{Lowered, LoweredKernel, Variant, Weight, input_symbols, lower, lower_choosing, lower_variants};
+pub use pipeline::{optimize, optimize_variants, pipeline};
 pub use refit::{Original, refit};

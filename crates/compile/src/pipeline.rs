@@ -1,5 +1,6 @@
 //! The graph passes that a build runs.
 
+use crate::Variant;
 use graph::Graph;
 use hardware::Target;
 use passes::{PIPELINE, Pass, align_channels, lower_precision, merge_siblings};
@@ -8,6 +9,11 @@ use tensor::{DType, Result};
 /// Runs the whole [`pipeline`].
 pub fn optimize(graph: Graph, target: &Target, narrow: Option<DType>) -> Result<Graph> {
     pipeline(target, narrow).iter().try_fold(graph, |graph, pass| pass.apply(&graph))
+}
+
+pub fn optimize_variants(variants: &[Variant], target: &Target, narrow: Option<DType>) -> Result<Vec<Variant>> {
+    let optimized = |Variant { graph, suits }| Ok(Variant { graph: optimize(graph, target, narrow)?, suits });
+    variants.iter().cloned().map(optimized).collect()
 }
 
 /// In order. `narrow` is the 16-bit type that `f32` is lowered to, if any.

@@ -3,7 +3,7 @@
 pub use crate::goal::Goal;
 use crate::tuning::tune_if_asked;
 use crate::{Error, Options, Progress, Result};
-use compile::{Cache, Key, Locator, Original, Settings};
+use compile::{Cache, Key, Locator, Original, Settings, Variant};
 use graph::Graph;
 use onnx::{Contents, Dim, ImportOptions, Model, Registry};
 use plan::{Bindings, EngineFile, Plan};
@@ -56,7 +56,7 @@ pub fn cached_engine(model: &Model, options: &Options, reuse: Reuse) -> Result<E
     let key = |constants: &BTreeMap<String, crate::Tensor>, custom: &[String]| {
         // A tensor's own hash leaves out most of its bytes.
         let constants: Vec<_> = constants.iter().map(|(name, value)| (name, value, &value.bytes()[..])).collect();
-        let sizes = (&options.shapes, &options.dims, &examples);
+        let sizes = (&options.shapes, &options.dims, options.without_variants, &examples);
         Key::of_engine(model.files(), (model.buffers(), &code, sizes, constants, custom))
     };
     let find = |key| cache.engine(key).and_then(|file| runtime::map_engine(&file).ok());
@@ -122,6 +122,7 @@ fn example_traits(model: &Model, options: &Options, reuse: Reuse) -> impl std::h
 
 pub struct Imported {
     pub graph: Graph,
+    pub variants: Vec<Variant>,
     /// With every input that had to become a constant.
     pub options: ImportOptions,
     pub signature: tensor::Signature,
@@ -151,7 +152,8 @@ pub fn import(model: &Model, options: &Options) -> Result<Imported> {
 fn import_with(model: &Model, options: &Options, mut import_options: ImportOptions) -> Result<Imported> {
     options.progress.iter().for_each(|report| report(Progress::begin("importing")));
     let (graph, signature) = model.specialize(&mut import_options, &options.examples)?;
-    Ok(Imported { graph, options: import_options, signature, contents: None })
+    let variants = crate::variants::import(model, &graph, &import_options, options)?;
+    Ok(Imported { graph, variants, options: import_options, signature, contents: None })
 }
 
 pub fn cache_dir(options: &Options) -> Result<PathBuf> {
@@ -177,6 +179,7 @@ pub(crate) fn with_settings<T>(
 ) -> Result<T> {
     let settings = Settings {
         choices: goal.choices,
+        variants: &imported.variants,
         target: goal.target,
         narrow: goal.narrow,
         ptx: goal.ptx,

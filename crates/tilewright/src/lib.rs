@@ -40,6 +40,8 @@ mod options;
 mod refit;
 #[cfg(feature = "compiler")]
 mod tuning;
+#[cfg(feature = "compiler")]
+mod variants;
 
 #[cfg(feature = "compiler")]
 pub use blas::{Blas, Gemm};

@@ -73,9 +73,13 @@ pub struct Options {
     /// Fixes the shapes of inputs, by the input's name.
     #[cfg(feature = "compiler")]
     pub shapes: BTreeMap<String, Vec<usize>>,
-    /// Bounds dynamic dimensions, by the dimension's name. The code is fastest at the usual size.
+    /// Bounds dynamic dimensions, by the dimension's name. The code is fastest at the usual size, and a wide range
+    /// also gets variants of it for its two ends.
     #[cfg(feature = "compiler")]
     pub dims: BTreeMap<String, DimRange>,
+    /// Whether the code for the usual sizes serves the whole ranges, which keeps the build short and the engine small.
+    #[cfg(feature = "compiler")]
+    pub without_variants: bool,
     /// Inputs whose values are built into the code, by name. Every run must give the same values.
     #[cfg(feature = "compiler")]
     pub constants: BTreeMap<String, Tensor>,

@@ -1,8 +1,10 @@
 //! Where tuning meets the options.
 
 use crate::compiler::{self, Goal};
-use crate::{Error, Options, Result};
+use crate::{Error, Options, Progress, Result};
+use compile::Settings;
 use onnx::Model;
+use std::collections::BTreeMap;
 use tune::{Records, Session};
 
 pub(crate) fn records(options: &Options, arch: &'static str) -> Result<Records> {
@@ -25,6 +27,20 @@ pub(crate) fn tune_if_asked(model: &Model, options: &Options) -> Result<()> {
     let records = &records(options, goal.target.arch())?;
     compiler::with_settings(compiler::import(model, options)?, goal, &cache, options, |graph, settings| {
         let load = &|file| options.load(file);
-        tune::tune(&Session { graph: &graph, settings, load, examples: &options.examples, budget, records })
+        // The usual sizes get two shares of the budget, and each variant one. A variant's inputs are made up.
+        let (share, none) = (budget / (2 + settings.variants.len() as u32), BTreeMap::new());
+        let variants = settings.variants.iter().map(|variant| (&variant.graph, &none, share));
+        let (total, mut spent) = (budget.as_millis() as usize, 0);
+        for (graph, examples, budget) in [(&graph, &options.examples, 2 * share)].into_iter().chain(variants) {
+            let report =
+                &move |part: Progress| (settings.report)(Progress::partway(part.stage, spent + part.done, total));
+            let settings = &Settings { variants: &[], report, ..settings.clone() };
+            tune::tune(&Session { graph, settings, load, examples, budget, records }).map_err(|error| match spent {
+                0 => error,
+                _ => error.within("a variant").help("narrow the ranges of `--dim`, or give `--no-variants`"),
+            })?;
+            spent += budget.as_millis() as usize;
+        }
+        Ok(())
     })
 }

@@ -67,7 +67,8 @@ fn layers(report: &tilewright::Report) -> String {
 
 fn emit(model: &onnx::Model, options: &Options, stage: &str) -> Result<String> {
     let goal = Goal::new(options)?;
-    let (mut graph, mut reached) = (compiler::import(model, options)?.graph, "import");
+    let imported = compiler::import(model, options)?;
+    let (mut graph, mut reached) = (imported.graph, "import");
     for pass in compile::pipeline(&goal.target, goal.narrow) {
         if reached != stage {
             (graph, reached) = (pass.apply(&graph)?, pass.name);
@@ -80,7 +81,8 @@ fn emit(model: &onnx::Model, options: &Options, stage: &str) -> Result<String> {
         return Err(Error::invalid(format!("a build with these options has no stage {stage:?}"))
             .help("some passes run only with `--target cuda` or with `--precision`"));
     }
-    let lowered = compile::lower_choosing(graph, &goal.target, &goal.choices)?;
+    let variants = compile::optimize_variants(&imported.variants, &goal.target, goal.narrow)?;
+    let lowered = compile::lower_variants(graph, &variants, &goal.target, &goal.choices)?;
     let kernels = lowered.kernels.iter();
     Ok(match stage {
         "lower" => lowered.graph.to_string(),

@@ -17,7 +17,9 @@ pub fn run(model: &Path, inputs: &InputArgs, shared: &Shared) -> Outcome<(Plan, 
     let Target::Cuda(gpu) = &target else { return Err(Failure::Usage("`--simulate` needs `--target cuda`".into())) };
     let feed = inputs.feed(&declared_inputs(&model), &mut options)?;
     let imported = compiler::import(&model, &options)?;
-    let lowered = compile::lower(compile::optimize(imported.graph, &target, narrow)?, &target)?;
+    let graph = compile::optimize(imported.graph, &target, narrow)?;
+    let variants = compile::optimize_variants(&imported.variants, &target, narrow)?;
+    let lowered = compile::lower_variants(graph, &variants, &target, &compile::Choices::default())?;
 
     let input = |port: &Port| {
         let given = feed.iter().find(|(name, _)| *name == port.name).map(|(_, tensor)| tensor.clone());

@@ -18,7 +18,7 @@ impl Halted for Memory {
 fn findings_with(sums: [f32; 2]) -> Vec<(usize, bool, String)> {
     let text = "graph(%x: f32[N, 2]) { %s = reduce %x sum [1] %m = reduce %s max [0] return %m }";
     let lowered =
-        crate::lower::lower_with(text.parse().unwrap(), &Target::Cpu(Cpu::AVX2), &Default::default(), None, true)
+        crate::lower::lower_with(text.parse().unwrap(), &[], &Target::Cpu(Cpu::AVX2), &Default::default(), None, true)
             .unwrap();
     let [first, second] = &lowered.traces[..] else { panic!("expected two kernels") };
     let greatest = vec![sums[0].max(sums[1])];

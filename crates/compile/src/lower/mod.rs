@@ -9,22 +9,23 @@ mod order;
 mod scope;
 mod symbols;
 mod trace;
+mod variants;
 mod weights;
 
 use crate::{Choices, Schedule};
-use bound::Bound;
 use graph::{Graph, Type, Value};
 use hardware::Target;
 use library::{Decision, Generated, Libraries};
 use order::{Demand, in_sequence};
 use plan::{About, Action, Buffer, BufferId, Formula, Home, Launch, Plan, Port};
-use scope::Scope;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use symbols::Symbols;
+pub use symbols::input_symbols;
 use tensor::{Expr, Result, Tensor};
 pub(crate) use trace::Trace;
+pub use variants::Variant;
 use weights::Weights;
 
 pub struct Lowered {
@@ -78,11 +79,17 @@ pub fn lower(graph: Graph, target: &Target) -> Result<Lowered> {
 }
 
 pub fn lower_choosing(graph: Graph, target: &Target, choices: &Choices) -> Result<Lowered> {
-    lower_with(graph, target, choices, None, false)
+    lower_variants(graph, &[], target, choices)
+}
+
+/// The variants' graphs are optimised too.
+pub fn lower_variants(graph: Graph, variants: &[Variant], target: &Target, choices: &Choices) -> Result<Lowered> {
+    lower_with(graph, variants, target, choices, None, false)
 }
 
 pub(crate) fn lower_with(
     graph: Graph,
+    variants: &[Variant],
     target: &Target,
     choices: &Choices,
     alternative: Option<&Target>,
@@ -97,8 +104,9 @@ pub(crate) fn lower_with(
         }
         choices.pick(decision)
     };
-    let (plan, kernels) = plan_for(&graph, target, choices, &noting, &weights, traces.as_ref())?;
-    let plain = |target| plan_for(&graph, target, choices, &|decision| choices.pick(decision), &weights, None);
+    let (plan, kernels) = plan_for(&graph, variants, target, choices, &noting, &weights, traces.as_ref())?;
+    let plain =
+        |target| plan_for(&graph, variants, target, choices, &|decision| choices.pick(decision), &weights, None);
     let alternative = alternative.map(plain).transpose()?;
     let (graph, weights, weight_bytes) = weights.into_inner().finish()?;
     Ok(Lowered {
@@ -115,6 +123,7 @@ pub(crate) fn lower_with(
 
 fn plan_for(
     graph: &Graph,
+    variants: &[Variant],
     target: &Target,
     choices: &Choices,
     pick: &dyn Fn(&Decision) -> usize,
@@ -146,8 +155,7 @@ fn plan_for(
     };
     let (inputs, input_buffers) = ports(graph.inputs(), Home::Input);
     let (outputs, output_buffers) = ports(graph.outputs(), Home::Output);
-    let actions = Scope::new(&lowering, graph, Bound::new(lowering.symbols.of_inputs()))
-        .lower(&input_buffers, &output_buffers)?;
+    let actions = lowering.lower_variants(graph, variants, [&input_buffers, &output_buffers])?;
     let mut steps = in_sequence(actions);
     if choices.schedule == Schedule::Greedy && matches!(target, Target::Cuda(_)) {
         order::loosen(&mut steps, &lowering.launches.borrow(), &mut 0);

@@ -3,29 +3,30 @@
 use graph::Graph;
 use plan::{Formula, Symbol, SymbolId};
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+use tensor::expr::Name;
 use tensor::{Expr, Var};
 
 pub(super) struct Symbols {
-    of_inputs: HashSet<Var>,
+    /// By name, since a variant has the same dimensions with other ranges.
+    of_inputs: HashMap<Name, Var>,
     ids: RefCell<HashMap<Var, SymbolId>>,
     list: RefCell<Vec<Symbol>>,
     derived: RefCell<Vec<(SymbolId, Formula)>>,
 }
 
+pub fn input_symbols(graph: &Graph) -> impl Iterator<Item = Var> {
+    graph.inputs().iter().flat_map(|port| graph.shape(port.value)).flat_map(Expr::vars)
+}
+
 impl Symbols {
     pub fn new(graph: &Graph) -> Self {
-        let sizes = graph.inputs().iter().flat_map(|port| graph.shape(port.value));
-        let of_inputs = sizes.flat_map(Expr::vars).collect();
+        let of_inputs = input_symbols(graph).map(|var| (var.name().clone(), var)).collect();
         Self { of_inputs, ids: RefCell::default(), list: RefCell::default(), derived: RefCell::default() }
     }
 
-    pub fn of_inputs(&self) -> HashSet<Var> {
-        self.of_inputs.clone()
-    }
-
     pub fn known_from_inputs(&self, expr: &Expr) -> bool {
-        !expr.any_var(&mut |var| !self.of_inputs.contains(var))
+        !expr.any_var(&mut |var| !self.of_inputs.contains_key(var.name()))
     }
 
     fn add(&self, symbol: Symbol) -> SymbolId {
@@ -35,9 +36,9 @@ impl Symbols {
     }
 
     pub fn id(&self, var: &Var) -> SymbolId {
+        let var = self.of_inputs.get(var.name()).unwrap_or(var);
         *self.ids.borrow_mut().entry(var.clone()).or_insert_with(|| {
-            let name =
-                if let tensor::expr::Name::Symbol(name) = var.name() { name.to_string() } else { var.to_string() };
+            let name = if let Name::Symbol(name) = var.name() { name.to_string() } else { var.to_string() };
             self.add(Symbol { name, min: var.range().0, usual: var.usual(), max: var.range().1 })
         })
     }

@@ -4,6 +4,7 @@ mod blas;
 mod custom;
 mod models;
 mod on_card;
+mod variants;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
