@@ -59,7 +59,7 @@ impl Operator {
         (self.define)(&definition)?;
         let schedules = target.map(|target| match target {
             Target::Cpu(_) => (&self.on_cpu[..], target),
-            Target::Cuda(_) => (&self.on_gpu[..], target),
+            Target::Cuda(_) | Target::Portable(..) => (&self.on_gpu[..], target),
         });
         lower(&definition.finish()?, call, schedules)
     }

@@ -42,7 +42,7 @@ impl Schedule {
     pub fn lanes(&self) -> i64 {
         match self.target {
             Target::Cpu(cpu) => (cpu.vector_bytes / self.dtype.size().max(4)) as i64,
-            Target::Cuda(_) => 16 / self.dtype.size() as i64,
+            Target::Cuda(_) | Target::Portable(..) => 16 / self.dtype.size() as i64,
         }
     }
 
@@ -50,7 +50,7 @@ impl Schedule {
     pub fn registers(&self) -> i64 {
         match self.target {
             Target::Cpu(cpu) => cpu.vector_registers as i64,
-            Target::Cuda(_) => 255,
+            Target::Cuda(_) | Target::Portable(..) => 255,
         }
     }
 

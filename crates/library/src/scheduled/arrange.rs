@@ -212,7 +212,7 @@ impl<'a> Arrangement<'a> {
     }
 
     pub fn is_gpu(&self) -> bool {
-        matches!(self.target, Target::Cuda(_))
+        self.target.gpu().is_some()
     }
 
     pub fn role(&self, each: Loop) -> Role {

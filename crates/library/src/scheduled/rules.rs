@@ -47,7 +47,7 @@ impl<'a> Arrangement<'a> {
                 }
                 across = self.vectorize(&names[1], lanes)?;
             }
-            Target::Cuda(gpu) => {
+            Target::Cuda(gpu) | Target::Portable(_, gpu) => {
                 let (depth, slice) = (fixed(loops[2])?, 32 / self.matrix_type(&gpu)?.size() as i64);
                 let is_small = rows.saturating_mul(columns) <= MOST_WARP_SUMS && depth <= MOST_WARP_DEPTH;
                 if rows % 16 != 0 || columns % 16 != 0 || depth % slice != 0 || !is_small {

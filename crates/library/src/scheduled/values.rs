@@ -109,7 +109,7 @@ impl Writer<'_> {
         let axis = (0..sizes.len()).rev().filter(is_long).min_by_key(scattered)?;
         let most = match self.loops.target {
             Target::Cpu(cpu) => cpu.vector_bytes / region.dtype.size().max(4),
-            Target::Cuda(_) => 16 / region.dtype.size().max(2),
+            Target::Cuda(_) | Target::Portable(..) => 16 / region.dtype.size().max(2),
         };
         let fitting = 1 << region.extents[axis].usual().ilog2();
         Some((axis, if region.origin[axis].is_nonnegative() { most.min(fitting) } else { 1 }))

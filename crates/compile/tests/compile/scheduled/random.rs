@@ -38,7 +38,7 @@ impl<'a> Scheduler<'a> {
     fn try_steps(&mut self, steps: impl Fn(&mut Schedule) -> &mut Schedule + Send + Sync + 'static) -> bool {
         let longer = match self.target {
             Target::Cpu(_) => self.operator.clone().on_cpu("y", move |s| _ = steps(s)),
-            Target::Cuda(_) => self.operator.clone().on_gpu("y", move |s| _ = steps(s)),
+            Target::Cuda(_) | Target::Portable(..) => self.operator.clone().on_gpu("y", move |s| _ = steps(s)),
         };
         match longer.instantiate(self.call, Some(self.target)) {
             Ok(_) => self.operator = longer,
@@ -85,7 +85,7 @@ impl<'a> Scheduler<'a> {
         }
         let (rows, steps) = match self.target {
             Target::Cpu(_) => (self.rng.i64(1..4), self.rng.i64(1..12)),
-            Target::Cuda(_) => (16 * self.rng.i64(1..3), 16 * self.rng.i64(1..3)),
+            Target::Cuda(_) | Target::Portable(..) => (16 * self.rng.i64(1..3), 16 * self.rng.i64(1..3)),
         };
         let columns = 16 * self.rng.i64(1..3);
         let ([io, i], [jo, j]) = (self.split("i".into(), rows)?, self.split("j".into(), columns)?);
