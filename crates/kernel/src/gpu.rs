@@ -3,7 +3,7 @@
 //! Each instruction is one of PTX's, whose manual gives the fragment layouts. Fragments lie in private arrays at
 //! constant offsets: operands as `u32` words or as `f64`, and sums in the type that [`summed_as`] gives.
 
-use crate::{Array, Builder, Scope, Stmt, Val};
+use crate::{Array, Builder, Scope, Stmt, Ty, Val};
 use plan::TensorMap;
 use tensor::{DType, Expr, Var};
 
@@ -92,6 +92,17 @@ pub enum Instruction {
     ClusterWait,
     /// All lanes: assigns to the local `into` the scalar `value` of the lane whose number is the `i32` `lane`.
     Shuffle { into: u32, value: Val, lane: Val },
+    /// All lanes: assigns to the local `into` a bit for each lane where `condition` holds. It is a `u64` if the warp has
+    /// more than 32 lanes, and otherwise a `u32`.
+    Ballot { into: u32, condition: Val },
+    /// Adds to a `u32` of an argument or of shared memory in one step, and assigns what it held to the local `into`.
+    /// It orders no other access.
+    AtomicAdd { into: Option<u32>, to: Element, value: Val },
+    /// `st.relaxed.gpu` of a `u32` or a `u64` to an argument. Running blocks come to see it, whole, through
+    /// [`Self::Poll`]. It orders no other access.
+    Post { to: Element, value: Val },
+    /// `ld.relaxed.gpu` into the local `into`, which may give any value that was posted there, or the first.
+    Poll { into: u32, from: Element },
     /// All lanes: `elect.sync`, which assigns true to the local `into` in one lane, and false in the others.
     Elect { into: u32 },
     /// `st.async` of 4, 8 or 16 aligned bytes to the shared memory of the cluster's block of this rank. It reports
@@ -154,7 +165,11 @@ impl Instruction {
     pub fn values(&self) -> Vec<&Val> {
         match self {
             Self::Shuffle { value, lane, .. } => vec![value, lane],
-            Self::StoreRemote { value, .. } | Self::CopyAsync { valid: value, .. } => vec![value],
+            Self::StoreRemote { value, .. }
+            | Self::CopyAsync { valid: value, .. }
+            | Self::Ballot { condition: value, .. }
+            | Self::AtomicAdd { value, .. }
+            | Self::Post { value, .. } => vec![value],
             _ => Vec::new(),
         }
     }
@@ -165,7 +180,8 @@ impl Instruction {
             Self::LoadMatrices { into, row, .. } => vec![into, row],
             Self::Mma { sums, left, right, .. } => vec![sums, left, right],
             Self::GroupMma { sums, left, right, .. } => vec![sums, &left.first, &right.first],
-            Self::StorePiece { from, .. } => vec![from],
+            Self::StorePiece { from, .. } | Self::Poll { from, .. } => vec![from],
+            Self::AtomicAdd { to, .. } | Self::Post { to, .. } => vec![to],
             Self::CopyPiece { to, barrier, .. } | Self::StoreRemote { to, barrier, .. } => vec![to, barrier],
             Self::InitBarrier { barrier, .. }
             | Self::Arrive { barrier, .. }
@@ -191,7 +207,13 @@ impl Instruction {
 
     /// The local that it assigns.
     pub fn assigns(&self) -> Option<u32> {
-        if let Self::Shuffle { into, .. } | Self::Elect { into } = self { Some(*into) } else { None }
+        match *self {
+            Self::Shuffle { into, .. } | Self::Elect { into } | Self::Ballot { into, .. } | Self::Poll { into, .. } => {
+                Some(into)
+            }
+            Self::AtomicAdd { into, .. } => into,
+            _ => None,
+        }
     }
 }
 
@@ -254,8 +276,31 @@ impl Builder {
 
     /// The scalar `value` of the warp's lane number `lane`, an integer. All lanes must ask together.
     pub fn from_lane(&self, value: &Val, lane: &Val) -> Val {
-        let result = self.mutable(value.like(0));
-        self.issue(Instruction::Shuffle { into: result.local, value: value.clone(), lane: lane.cast(DType::I32) });
+        self.assigned(value.dtype(), |into| Instruction::Shuffle {
+            into,
+            value: value.clone(),
+            lane: lane.cast(DType::I32),
+        })
+    }
+
+    /// See [`Instruction::Ballot`].
+    pub fn ballot(&self, condition: Val, lanes: usize) -> Val {
+        self.assigned(if lanes > 32 { DType::U64 } else { DType::U32 }, |into| Instruction::Ballot { into, condition })
+    }
+
+    /// See [`Instruction::AtomicAdd`].
+    pub fn fetch_add(&self, to: Element, value: Val) -> Val {
+        self.assigned(DType::U32, |into| Instruction::AtomicAdd { into: Some(into), to, value })
+    }
+
+    /// See [`Instruction::Poll`].
+    pub fn poll(&self, from: Element) -> Val {
+        self.assigned(from.array.dtype, |into| Instruction::Poll { into, from })
+    }
+
+    fn assigned(&self, dtype: DType, instruction: impl FnOnce(u32) -> Instruction) -> Val {
+        let result = self.mutable(Val::constant(Ty::new(dtype, 1), 0));
+        self.issue(instruction(result.local));
         Val::clone(&result)
     }
 }

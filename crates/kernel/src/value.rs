@@ -34,6 +34,8 @@ pub enum Unary {
     Exp2,
     /// Within one unit of the last place. Only for `f32` on a GPU.
     Reciprocal,
+    /// The number of bits that are set. Only for `u32` and `u64` on a GPU.
+    CountOnes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

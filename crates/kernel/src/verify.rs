@@ -114,7 +114,21 @@ impl Checker<'_> {
                 }
                 _ => false,
             };
+        let is_written = |element: &Element| matches!(scope(element), Scope::Argument { written: true, .. });
+        let is_word = |ty: Ty| ty.lanes == 1 && matches!(ty.dtype, DType::U32 | DType::U64);
+        let assigned = instruction.assigns().and_then(|local| *self.visible.get(&local)?);
         match instruction {
+            Instruction::Ballot { condition, .. } => condition.ty() == CONDITION && assigned.is_some_and(is_word),
+            Instruction::AtomicAdd { into, to, value } => {
+                let word = Ty::new(DType::U32, 1);
+                (shared(to) || is_written(to))
+                    && (to.array.dtype, value.ty()) == (word.dtype, word)
+                    && assigned == into.and(Some(word))
+            }
+            Instruction::Post { to, value } => is_written(to) && is_word(value.ty()) && value.dtype() == to.array.dtype,
+            Instruction::Poll { from, .. } => {
+                is_written(from) && assigned.is_some_and(|ty| is_word(ty) && ty.dtype == from.array.dtype)
+            }
             Instruction::Shuffle { into, value, lane } => {
                 self.visible.get(into) == Some(&Some(Ty::new(value.dtype(), 1))) && lane.ty() == Ty::new(DType::I32, 1)
             }
@@ -165,6 +179,9 @@ impl Checker<'_> {
                 Kind::Load { array, .. } => self.holds(*array, dtype),
                 Kind::Unary(Unary::Not, a) => all(&[a]) && !dtype.is_float(),
                 Kind::Unary(Unary::Exp2 | Unary::Reciprocal, a) => all(&[a]) && dtype == DType::F32 && self.is_gpu(),
+                Kind::Unary(Unary::CountOnes, a) => {
+                    all(&[a]) && matches!(dtype, DType::U32 | DType::U64) && self.is_gpu()
+                }
                 Kind::Unary(op, a) => all(&[a]) && number && (*op == Unary::Neg || dtype.is_float()),
                 Kind::Binary(Binary::And | Binary::Or | Binary::Xor, a, b) => all(&[a, b]) && !dtype.is_float(),
                 Kind::Binary(Binary::Shl | Binary::Shr, a, b) => all(&[a, b]) && dtype.is_integer(),

@@ -136,6 +136,7 @@ impl Lanewise<'_> {
             Operation::Unary(Unary::Not, DType::Bool) => return self.map(|a, _, _| a ^ 1),
             Operation::Unary(Unary::Not, _) => return self.map(|a, _, _| wrap(!a)),
             Operation::Unary(Unary::Neg, _) => return self.map(|a, _, _| wrap(a.wrapping_neg())),
+            Operation::Unary(Unary::CountOnes, _) => return self.map(|a, _, _| a.count_ones().into()),
             Operation::Compare(op, _) => return self.compare(op, ordered),
             Operation::Binary(op, _) => op,
             _ => unreachable!("the verifier checks types"),

@@ -64,11 +64,29 @@ pub(crate) enum Conflict {
 struct History {
     writes: Vec<Visit>,
     reads: Vec<Visit>,
+    /// They race with ordinary accesses, and not with each other.
+    atomics: Vec<Visit>,
 }
 
 impl Visitor<'_> {
     fn visit(&self, bytes: u16) -> Visit {
         Visit { stamp: self.stamp, op: self.op as u32, bytes }
+    }
+
+    /// Adds this visit to others that it need not follow. Whatever follows it also follows those that it does.
+    #[inline(always)]
+    fn join(&self, visits: &mut Vec<Visit>, bytes: u16) {
+        if visits.len() == visits.capacity() {
+            visits.retain(|visit| visit.bytes & !bytes != 0 || !self.view.knows(visit.stamp));
+            visits.reserve(visits.len());
+        }
+        visits.push(self.visit(bytes));
+    }
+
+    /// Fails with a visit to any of the bytes that is not ordered before this one.
+    fn follows_all(&self, visits: &[Visit], bytes: u16) -> Result<(), Visit> {
+        let unordered = visits.iter().find(|visit| visit.bytes & bytes != 0 && !self.view.knows(visit.stamp));
+        unordered.map_or(Ok(()), |visit| Err(*visit))
     }
 
     fn follows(&self, write: &Visit) -> Result<(), Conflict> {
@@ -148,6 +166,7 @@ impl Memory {
         for history in &mut self.histories {
             history.writes.clear();
             history.reads.clear();
+            history.atomics.clear();
         }
     }
 
@@ -167,8 +186,8 @@ impl Memory {
     #[inline(always)]
     pub(crate) fn observe(&self, at: usize, length: usize, visitor: &Visitor) -> Result<(), Conflict> {
         let (bytes, history) = (byte_mask(at % CHUNK, length), self.histories.get(at / CHUNK));
-        let writes = history.map_or(&[][..], |history| &history.writes);
-        writes.iter().filter(|write| write.bytes & bytes != 0).try_for_each(|write| visitor.follows(write))
+        let writes = history.into_iter().flat_map(|history| history.writes.iter().chain(&history.atomics));
+        writes.filter(|write| write.bytes & bytes != 0).try_for_each(|write| visitor.follows(write))
     }
 
     /// Reads within one chunk.
@@ -176,25 +195,37 @@ impl Memory {
     pub(crate) fn read(&mut self, at: usize, length: usize, visitor: &Visitor) -> Result<Data, Conflict> {
         self.observe(at, length, visitor)?;
         if let Some(History { reads, .. }) = self.histories.get_mut(at / CHUNK) {
-            let bytes = byte_mask(at % CHUNK, length);
-            // Whatever follows this read also follows the reads before it.
-            if reads.len() == reads.capacity() {
-                reads.retain(|read| read.bytes & !bytes != 0 || !visitor.view.knows(read.stamp));
-                reads.reserve(reads.len());
-            }
-            reads.push(visitor.visit(bytes));
+            visitor.join(reads, byte_mask(at % CHUNK, length));
         }
         Ok(self.peek(at, length))
+    }
+
+    /// Replaces bytes within one chunk by what `change` makes of them, in one step. Gives what they were.
+    pub(crate) fn update(
+        &mut self,
+        at: usize,
+        length: usize,
+        visitor: &Visitor,
+        change: impl FnOnce(Data) -> Data,
+    ) -> Result<Data, Conflict> {
+        if let Some(History { writes, reads, atomics }) = self.histories.get_mut(at / CHUNK) {
+            let bytes = byte_mask(at % CHUNK, length);
+            visitor.follows_all(writes, bytes).map_err(Conflict::Write)?;
+            visitor.follows_all(reads, bytes).map_err(Conflict::Read)?;
+            visitor.join(atomics, bytes);
+        }
+        let old = self.peek(at, length);
+        self.poke(at, length, change(old));
+        Ok(old)
     }
 
     /// Writes within one chunk. Writes of the same value do not race with each other.
     pub(crate) fn write(&mut self, at: usize, length: usize, data: Data, visitor: &Visitor) -> Result<(), Conflict> {
         let old = self.peek(at, length);
-        if let Some(History { writes, reads }) = self.histories.get_mut(at / CHUNK) {
+        if let Some(History { writes, reads, atomics }) = self.histories.get_mut(at / CHUNK) {
             let (first, bytes) = (at % CHUNK, byte_mask(at % CHUNK, length));
-            if let Some(read) = reads.iter().find(|read| read.bytes & bytes != 0 && !visitor.view.knows(read.stamp)) {
-                return Err(Conflict::Read(*read));
-            }
+            visitor.follows_all(reads, bytes).map_err(Conflict::Read)?;
+            visitor.follows_all(atomics, bytes).map_err(Conflict::Write)?;
             for write in writes.iter().filter(|write| write.bytes & bytes != 0) {
                 let is_repeated =
                     |byte| write.bytes >> (first + byte) & 1 == 0 || old.get(byte, 1) == data.get(byte, 1);
@@ -202,7 +233,7 @@ impl Memory {
                     .follows(write)
                     .or_else(|conflict| (0..length).all(is_repeated).then_some(()).ok_or(conflict))?;
             }
-            for visits in [&mut *writes, reads] {
+            for visits in [&mut *writes, reads, atomics] {
                 visits.retain_mut(|visit| {
                     visit.bytes &= !bytes;
                     visit.bytes != 0

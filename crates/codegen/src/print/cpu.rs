@@ -161,7 +161,9 @@ impl Dialect for CpuDialect {
             Kind::Index(_) | Kind::Local(_) => p.value(value),
             Kind::Load { array, offset, active } => self.load(p, ty, *array, offset, active),
             Kind::Unary(Unary::Sqrt, a) => self.lanewise(p, "sqrt", ty, &[a], &format!("__builtin_sqrt{suffix}($a)")),
-            Kind::Unary(Unary::Exp2 | Unary::Reciprocal, _) => unreachable!("only a GPU kernel verifies with these"),
+            Kind::Unary(Unary::Exp2 | Unary::Reciprocal | Unary::CountOnes, _) => {
+                unreachable!("only a GPU kernel verifies with these")
+            }
             Kind::Unary(Unary::Neg, a) => format!("({name})-{}", p.value(a)),
             Kind::Unary(Unary::Not, a) if is_bool && ty.lanes == 1 => format!("!{}", p.value(a)),
             Kind::Unary(Unary::Not, a) => format!("({name})~{}", p.value(a)),

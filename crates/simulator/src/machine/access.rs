@@ -131,7 +131,7 @@ impl Machine<'_> {
     }
 
     #[inline(always)]
-    fn visit(&mut self, origin: Origin, space: Space) -> (&mut Memory, Visitor<'_>) {
+    pub(super) fn visit(&mut self, origin: Origin, space: Space) -> (&mut Memory, Visitor<'_>) {
         let needs_fence = self.needs_fence(origin.warp);
         let memory = match space {
             Space::Argument(position) => &mut self.arguments[position],

@@ -84,6 +84,15 @@ impl Machine<'_> {
             ClusterArrive => self.cluster_arrive(warp)?,
             ClusterWait => return self.cluster_wait(warp),
             Shuffle { .. } => self.shuffle(warp, values),
+            Ballot { .. } => {
+                let registers = &mut self.registers[warp];
+                for_lanes(mask & registers.undefined[values[0]], |_| Err("the condition is undefined".into()))?;
+                let votes = registers.test(values[0], |vote| vote != 0);
+                registers.fill(values[1], |_| votes);
+            }
+            AtomicAdd { to, .. } => for_lanes(mask, |lane| self.atomic_add(warp, lane, to.array, at[0], values))?,
+            Post { to, .. } => for_lanes(mask, |lane| self.post(warp, lane, to.array, at[0], values[0]))?,
+            Poll { from, .. } => for_lanes(mask, |lane| self.poll(warp, lane, from.array, at[0], values[0]))?,
             // Any lane may be chosen, so the one that a kernel is least likely to assume is.
             Elect { .. } => self.registers[warp].fill(values[0], |lane| (lane == self.width - 1).into()),
             StoreRemote { to, barrier, .. } => {
@@ -132,8 +141,10 @@ impl Machine<'_> {
         let of_group =
             matches!(instruction, GroupFence | GroupMma { .. } | GroupCommit | GroupAwait { .. } | SetRegisters { .. });
         let of_matrices = of_group || matches!(instruction, LoadMatrices { .. } | Mma { .. });
-        let of_warp =
-            matches!(instruction, SyncBlock | SyncWarp | ClusterArrive | ClusterWait | Shuffle { .. } | Elect { .. });
+        let of_warp = matches!(
+            instruction,
+            SyncBlock | SyncWarp | ClusterArrive | ClusterWait | Shuffle { .. } | Ballot { .. } | Elect { .. }
+        );
         let mask = self.warps[warp].mask;
         let what = match () {
             () if (of_warp || of_matrices) && mask != self.all_lanes => {

@@ -1,6 +1,7 @@
 //! One launch: its limits, its clusters, and the turns that their warps take.
 
 mod access;
+mod atomics;
 mod barriers;
 mod copies;
 mod execute;
@@ -181,6 +182,7 @@ struct Machine<'a> {
     /// so that counts only for the initialisation of `mbarrier`s.
     cluster_phases: Vec<(usize, Clock)>,
     order: Order,
+    posts: atomics::Posts,
     failure: Option<Failure>,
 }
 
@@ -222,6 +224,7 @@ impl<'a> Machine<'a> {
             mbarriers: Vec::new(),
             cluster_phases: Vec::new(),
             order: Order::new(cluster, warps_per_block, width, cluster * program.barriers.len()),
+            posts: atomics::Posts::default(),
             failure: None,
         }
     }

@@ -158,3 +158,29 @@ fn a_failed_check_is_the_error() {
     };
     Grid::of(1, 32).check(write, |n| n, &["index 31 is bad"]);
 }
+
+#[test]
+fn ballots_count_the_lanes_of_any_width() {
+    for warp in [32, 64] {
+        let write = |s: &Sketch, fault: usize| {
+            s.in_threads_below(128 - fault, || {
+                let votes = s.k.ballot((s.own_number() & 3_i64).equals(0_i64), warp);
+                s.give(votes.unary(kernel::Unary::CountOnes).cast(DType::U32));
+            });
+        };
+        Grid { warp, ..Grid::of(1, 128) }.check(write, |_| warp as u32 / 4, &["divergent"]);
+    }
+}
+
+#[test]
+fn atomics_race_only_with_ordinary_accesses() {
+    let write = |s: &Sketch, fault: usize| {
+        let counter = s.k.shared(DType::U32, 1);
+        s.in_threads_below(1, || s.k.store(counter, 0, s.own_number()));
+        s.unless(fault == 1, SyncBlock);
+        s.k.issue(AtomicAdd { into: None, to: counter.at(0), value: s.own_number() });
+        s.unless(fault == 2, SyncBlock);
+        s.give(s.k.load(counter, 0, 1));
+    };
+    Grid::of(1, 64).check(write, |_| 63 * 32, &["race with the write", "race with the write"]);
+}

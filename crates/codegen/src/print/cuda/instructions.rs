@@ -83,6 +83,7 @@ fn register_class(element: &Element) -> &'static str {
     match element.array.dtype {
         DType::F32 => "f",
         DType::F64 => "d",
+        DType::U64 => "l",
         _ => "r",
     }
 }
@@ -128,6 +129,21 @@ pub(super) fn print(p: &mut Printer, grid: &GpuGrid, instruction: &Instruction) 
         Instruction::SyncBlock => return "__syncthreads();".into(),
         Instruction::SyncWarp => return "__syncwarp();".into(),
         Instruction::Shuffle { into, value, lane } => return format!("v{into} = {};", shuffle(p, value, lane)),
+        Instruction::Ballot { into, condition } => {
+            return format!("v{into} = __ballot_sync(0xffffffff, {});", p.value(condition));
+        }
+        Instruction::AtomicAdd { into, to, value } => {
+            let target = into.map(|into| format!("v{into} = ")).unwrap_or_default();
+            return format!("{target}atomicAdd({}, {});", pointer(p, to), p.value(value));
+        }
+        Instruction::Post { to, value } => {
+            let (address, word) = (asm.input("l", pointer(p, to)), asm.input(register_class(to), p.value(value)));
+            format!("st.relaxed.gpu.global.{} [{address}], {word}", value.dtype())
+        }
+        Instruction::Poll { into, from } => {
+            asm.outputs.push(format!(r#""={}"(v{into})"#, register_class(from)));
+            format!("ld.relaxed.gpu.global.{} %0, [{}]", from.array.dtype, asm.input("l", pointer(p, from)))
+        }
         Instruction::AwaitPhase { barrier, parity } => return await_phase(p, barrier, parity),
         Instruction::ClusterArrive => "fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed".into(),
         Instruction::Elect { into } => {

@@ -89,6 +89,9 @@ fn lane(p: &mut Printer, value: &Val, x: &[String]) -> String {
         Kind::Unary(Unary::Sqrt, _) => format!("__{letter}sqrt_rn({})", x[0]),
         Kind::Unary(Unary::Exp2, _) => instruction(p, "ex2.approx.ftz.f32", "ff", x),
         Kind::Unary(Unary::Reciprocal, _) => instruction(p, "rcp.approx.ftz.f32", "ff", x),
+        Kind::Unary(Unary::CountOnes, _) => {
+            format!("({element})__popc{}({})", if dtype == DType::U64 { "ll" } else { "" }, x[0])
+        }
         Kind::Binary(op, ..) => binary(p, *op, dtype, x),
         Kind::Compare(op, ..) => format!("(int)({} {} {})", x[0], comparison(*op), x[1]),
         Kind::Select(..) => format!("({} ? {} : {})", x[0], x[1], x[2]),

@@ -38,6 +38,7 @@ fn results(a: &Val, b: &Val) -> Vec<Val> {
     results.extend([Add, Sub, Mul, Div, Min, Max].map(|op| a.binary(op, b)).into_iter().chain([-a, a.fma(b, a)]));
     let conditions = [Compare::Eq, Compare::Ne, Compare::Lt, Compare::Le].map(|op| a.compare(op, b));
     results.extend(conditions.iter().map(|condition| (!condition ^ &conditions[2] | &conditions[0]).select(a, b)));
+    results.extend(matches!(dtype, U32 | U64).then(|| a.unary(Unary::CountOnes)));
     match dtype {
         F32 => results.extend([Unary::Sqrt, Unary::Exp2, Unary::Reciprocal].map(|op| a.unary(op))),
         F64 => results.push(a.sqrt()),
