@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import json
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from cases import Case
+from paced import Paced, launch
 from peers import Array, Infer
 
 BURST_MS = 120
@@ -45,29 +44,12 @@ class Peer:
         return self.infer(self.case.feed)
 
 
-class Tilewright:
-    """A `tilewright bench --paced` process, which answers each line of JSON with one."""
-
-    def __init__(self, process: subprocess.Popen[str]) -> None:
-        self.process = process
-        self.facts = self.answer()
-
+class Tilewright(Paced):
     @staticmethod
     @contextmanager
     def start(binary: Path, model: Path, case: Case, options: Sequence[str]) -> Iterator[Tilewright]:
-        command = [str(binary), "bench", str(model), "--data", str(case.data), "--paced", "-q", *options]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        with launch(binary, model, case.data, options) as process:
             yield Tilewright(process)
-
-    def answer(self) -> dict[str, Any]:
-        assert self.process.stdout
-        if line := self.process.stdout.readline():
-            return dict(json.loads(line))
-        raise subprocess.CalledProcessError(self.process.wait(), "tilewright bench")
-
-    def ask(self, request: object) -> dict[str, Any]:
-        print(json.dumps(request), file=self.process.stdin, flush=True)
-        return self.answer()
 
     def burst(self) -> list[float]:
         return list(self.ask({"burst": BURST_MS})["times_ms"])

@@ -10,7 +10,7 @@ phases:
   builds    time the builds of ResNet-50 and BERT from an empty cache
   speed     time the f16 engines
   pytorch   time PyTorch
-  schedules check and time the branching models under each schedule (not by default)
+  schedules search, check and time the branching models under each schedule (not by default)
   profile   write the f16 engines' times per kernel to profiles.json (not by default)
 """
 
@@ -28,8 +28,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from card import checks, timings
-from card.catalogue import BERT, BRANCHING, CASES_OF_DYNAMIC_BERT, HEADLINE, MODELS, VARIANTS, Build, Case
+from card import checks, schedules, timings
+from card.catalogue import BERT, BRANCHING, CASES_OF_DYNAMIC_BERT, HEADLINE, MODELS, SCHEDULES, VARIANTS, Build, Case
 from card.report import report
 from card.session import Failure, Session
 
@@ -49,7 +49,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--models", nargs="+", choices=MODELS, metavar="NAME", help=", ".join(MODELS))
     add("--batches", nargs="+", type=int, default=[1, 32], metavar="N", help="default: 1 32")
     add("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS), metavar="NAME", help=", ".join(VARIANTS))
-    add("--schedules", nargs="+", default=["sequential", "greedy"], metavar="NAME", help="default: sequential greedy")
+    add("--schedules", nargs="+", choices=SCHEDULES, default=list(SCHEDULES), metavar="NAME", help=", ".join(SCHEDULES))
+    add("--search-seconds", type=float, default=40, metavar="SECONDS", help="the budget of each search; default: 40")
     add("--build-options", type=shlex.split, default=[], metavar="TEXT", help="more for `tilewright build`")
     add("--binary", type=Path, help="the tilewright command; by default cargo builds it")
     add("--tests", nargs="+", type=Path, metavar="BINARY", help="test programs; by default cargo builds them")
@@ -88,8 +89,15 @@ class Agenda:
     def builds(self, cases: list[Case], variants: list[str]) -> list[Build]:
         return [Build(case, variant) for variant in variants for case in cases]
 
-    def scheduled_builds(self, variant: str) -> list[Build]:
-        return [Build(case, variant, schedule=name) for case in self.scheduled() for name in self.args.schedules]
+    def scheduled_builds(self) -> list[Build]:
+        variants = ["f16", "f32"] if "f32" in self.args.variants else ["f16"]
+        return schedules.builds(self.scheduled(), variants, self.args.schedules)
+
+    def searches(self) -> Iterator[Job]:
+        """Return the searches, which take turns on the card by themselves, and so can build side by side."""
+        for build in self.scheduled_builds():
+            call = schedules.search if schedules.is_searched(build) else Session.engine
+            yield f"build of {build}", partial(call, self.session, build)
 
     def timed_builds(self) -> list[Build]:
         return self.builds(self.cases(), ["f16"] if self.wants("speed", "profile") else [])
@@ -104,8 +112,7 @@ class Agenda:
             yield "refusals", partial(checks.check_refusals, session)
         # Whatever is timed is checked too.
         builds = self.timed_builds() + self.builds(self.cases(), args.variants if self.wants("answers") else [])
-        builds += [build for name in ("f16", "f32") if name in args.variants for build in self.scheduled_builds(name)]
-        for build in dict.fromkeys(builds + self.scheduled_builds("f16")):
+        for build in dict.fromkeys(builds + self.scheduled_builds()):
             yield str(build), partial(checks.check_answer, session, build, build.case)
         for variant in args.variants if self.wants("dynamic") else []:
             build = Build(Case(BERT, 1), variant, dynamic=True)
@@ -120,9 +127,12 @@ class Agenda:
         session = self.session
         # An engine that gave no answer, or hung, is not tried again.
         answered = [build for build in self.timed_builds() if str(build) in session.results.errors]
-        scheduled = [build for build in self.scheduled_builds("f16") if str(build) in session.results.errors]
-        for build in (answered if self.wants("speed") else []) + scheduled:
+        for build in answered if self.wants("speed") else []:
             yield f"timing of {build}", partial(timings.time_engine, session, build)
+        if halves := [
+            one for one in self.scheduled_builds() if one.variant == "f16" and str(one) in session.results.errors
+        ]:
+            yield "timing of the schedules", partial(schedules.time_in_turns, session, halves)
         for build in answered if self.wants("profile") else []:
             yield f"profile of {build}", partial(timings.profile, session, build, self.profiles)
         for name in ("resnet50", BERT) if self.wants("builds") else ():
@@ -149,9 +159,15 @@ def main() -> int:
     args = parse_arguments()
     binary = args.binary or cargo_executables("build", "--release", "-p", "tilewright-cli")[0]
     args.work.mkdir(parents=True, exist_ok=True)
-    session = Session(binary.resolve(), args.work.resolve(), args.batches, args.patience, args.build_options)
+    session = Session(
+        binary.resolve(), args.work.resolve(), args.batches, args.patience, args.build_options, args.search_seconds
+    )
     session.results.machine.append(session.run([session.binary, "devices"]).partition("cuda: ")[2].split("cache:")[0])
     agenda = Agenda(session, args)
+    # Most of them only wait, for an export or for the card.
+    searches = list(agenda.searches())
+    with ThreadPoolExecutor(len(searches) or 1) as pool:
+        list(pool.map(agenda.perform, searches))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         list(pool.map(agenda.perform, list(agenda.checks())))
     # What has been found is saved at each step, since the machine's time may run out.
@@ -159,6 +175,7 @@ def main() -> int:
         agenda.save()
         agenda.perform(job)
     timings.check_speed(session.results)
+    schedules.check_speed(session.results)
     agenda.save()
     print("\n" + report(session.results, agenda.cases(), agenda.scheduled(), args.schedules))
     return 0 if all(session.results.verdicts.values()) else 1

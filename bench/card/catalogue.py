@@ -29,6 +29,16 @@ VARIANTS = {
     "sm_80-f16": ["--precision", "f16", *PORTABLE],
     "sm_80-f32": PORTABLE,
 }
+SCHEDULES = {
+    "sequential": ["--schedule", "sequential"],
+    "greedy": ["--schedule", "greedy"],
+    "untuned": [],
+    "merge-only": ["--merge-only"],
+    "concurrent-only": ["--concurrent-only"],
+    "both": [],
+}
+# Those that are searched for on the card.
+SEARCHED = ["merge-only", "concurrent-only", "both"]
 
 
 @dataclass(frozen=True)
@@ -74,7 +84,7 @@ class Build:
     def options(self) -> list[str]:
         shapes = [f"--shape={name}={'x'.join(map(str, shape))}" for name, shape in self.case.shapes().items()]
         usual = [f"--dim=batch=1:{self.case.batch}:256", f"--dim=tokens=1:{self.case.tokens}:512"]
-        schedule = ["--schedule", self.schedule] if self.schedule else []
+        schedule = SCHEDULES[self.schedule] if self.schedule else []
         return ["--target", "cuda", *VARIANTS[self.variant], *(usual if self.dynamic else shapes), *schedule]
 
 

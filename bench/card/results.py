@@ -33,6 +33,17 @@ class Timed:
 
 
 @dataclass
+class Search:
+    seconds: float
+    states: int
+    transitions: int
+    measurements: int
+    # The schedule that it kept, and the microseconds of each that it compared.
+    kept: str
+    runs: dict[str, float]
+
+
+@dataclass
 class Results:
     """Measurements by the name of a build or a case, and the verdict of every check."""
 
@@ -41,6 +52,7 @@ class Results:
     ours: dict[str, Timed] = field(default_factory=dict)
     pytorch: dict[str, Timed] = field(default_factory=dict)
     build_seconds: dict[str, float] = field(default_factory=dict)
+    searches: dict[str, Search] = field(default_factory=dict)
     verdicts: dict[str, bool] = field(default_factory=dict)
     began: float = field(default_factory=time.monotonic)
 

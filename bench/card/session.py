@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from card.catalogue import Build, Case, model_file
+from card.catalogue import SEARCHED, Build, Case, model_file
 from card.results import PEER_ERROR_FILE, Results
 
 Command = Sequence[str | Path]
@@ -30,6 +30,7 @@ class Session:
     # The most seconds that any one program gets, so that a kernel that hangs costs no more.
     patience: float
     build_options: list[str]
+    search_seconds: float
     results: Results = field(default_factory=Results)
     made: dict[Hashable, Future[None]] = field(default_factory=dict)
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -81,7 +82,16 @@ class Session:
     def build_command(self, build: Build, engine: Path) -> Command:
         engine.parent.mkdir(parents=True, exist_ok=True)
         model = self.model(build.case.model)
-        return [self.binary, "build", "-q", model, "-o", engine, *build.options(), *self.build_options]
+        command: Command = [self.binary, "build", "-q", model, "-o", engine, *build.options(), *self.build_options]
+        if build.schedule not in SEARCHED:
+            return command
+        self.records(build).unlink(missing_ok=True)
+        # Only the f16 engines are timed.
+        seconds = self.search_seconds / (1 if build.variant == "f16" else 2)
+        return [*command, f"--tune={seconds}", "--tune-only=schedule", "--records", self.records(build)]
+
+    def records(self, build: Build) -> Path:
+        return self.work / "engines" / f"{build}.records.txt"
 
     def engine(self, build: Build) -> Path:
         engine = self.work / "engines" / f"{build}.engine"

@@ -8,6 +8,7 @@ mod libraries;
 mod model;
 mod options;
 mod progress;
+mod scheduling;
 mod text;
 
 use clap::{Parser, Subcommand};

@@ -1,6 +1,7 @@
 //! The options that commands share.
 
 use crate::progress::Reporter;
+use crate::scheduling::Scheduling;
 use crate::{Failure, Outcome, files};
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 use hardware::{Cpu, Gpu};
@@ -26,9 +27,9 @@ enum Precision {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Schedule {
-    Sequential,
-    Greedy,
+enum Tuning {
+    Kernels,
+    Schedule,
 }
 
 fn architectures() -> impl Iterator<Item = &'static str> {
@@ -53,12 +54,14 @@ pub struct Shared {
     /// Let a CUDA engine also carry PTX, for cards newer than --arch
     #[arg(long)]
     ptx: bool,
-    /// Which of a GPU's kernels may run at the same time [default: greedy]
-    #[arg(long, value_enum)]
-    schedule: Option<Schedule>,
-    /// First time other kernels on this machine for so long, and add the winners to the tuning records
+    #[command(flatten)]
+    scheduling: Scheduling,
+    /// First time other schedules and kernels on this machine for so long, and add the winners to the tuning records
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     tune: Option<Duration>,
+    /// Spend all of --tune on one part
+    #[arg(long, value_enum, value_name = "PART", requires = "tune")]
+    tune_only: Option<Tuning>,
     /// The tuning records to follow and add to [default: records.txt in the cache's folder]
     #[arg(long, value_name = "FILE")]
     records: Option<PathBuf>,
@@ -110,11 +113,14 @@ impl Shared {
             Some(Precision::F16) => tilewright::Precision::F16,
             Some(Precision::Bf16) => tilewright::Precision::Bf16,
         };
-        options.schedule = match self.schedule {
-            None => tilewright::Schedule::default(),
-            Some(Schedule::Sequential) => tilewright::Schedule::Sequential,
-            Some(Schedule::Greedy) => tilewright::Schedule::Greedy,
-        };
+        (options.schedule, options.search) = self.scheduling.options()?;
+        options.tune_only = self.tune_only.map(|part| match part {
+            Tuning::Kernels => tilewright::Tuning::Kernels,
+            Tuning::Schedule => tilewright::Tuning::Schedule,
+        });
+        if options.tune_only == Some(tilewright::Tuning::Schedule) && options.schedule != tilewright::Schedule::Search {
+            return Err(Failure::Usage("`--tune-only schedule` needs `--schedule search`".into()));
+        }
         (options.device, options.arch, options.ptx) = (self.device, self.arch.clone(), self.ptx);
         (options.tune, options.records) = (self.tune, self.records.clone());
         options.threads = self.threads;
@@ -156,13 +162,12 @@ impl Shared {
             ("--records", self.records.is_some()),
             ("--libraries", self.libraries),
             ("--offload", !self.offload.is_empty()),
-            ("--schedule", self.schedule.is_some()),
             ("--shape", !self.shape.is_empty()),
             ("--dim", !self.dim.is_empty()),
             ("--no-variants", self.no_variants),
             ("--const", !self.constants.is_empty()),
         ];
-        given.iter().find(|option| option.1).map_or(Ok(()), |(option, _)| {
+        given.into_iter().chain(self.scheduling.given()).find(|option| option.1).map_or(Ok(()), |(option, _)| {
             Err(Failure::Usage(format!(
                 "{option} cannot change an engine that is built; give it to `tilewright build`"
             )))

@@ -1,7 +1,7 @@
 //! From a graph to an engine file.
 
 use crate::toolchain::Toolchain;
-use crate::{Cache, Choices, Locator, Lowered, Original, Variant, lower, optimize, optimize_variants, refit};
+use crate::{Cache, Choices, Locator, Lowered, Original, Variant, lower, optimize_choosing, optimize_variants, refit};
 use codegen::ObjectStore;
 use graph::Graph;
 use hardware::Target;
@@ -87,6 +87,11 @@ pub fn build_deciding(graph: Graph, settings: &Settings, path: &Path) -> Result<
     assemble(graph, settings, path, false).map(|(file, lowered)| (file, lowered.decisions))
 }
 
+/// Like [`build`], and gives what the stage search works on.
+pub fn build_surveying(graph: Graph, settings: &Settings, path: &Path) -> Result<(File, crate::stages::Survey)> {
+    assemble(graph, settings, path, false).map(|(file, lowered)| (file, lowered.survey))
+}
+
 /// Like [`build`], with the same kernels, and gives what can check a run of them.
 pub fn build_traced(graph: Graph, settings: &Settings, path: &Path) -> Result<(File, Locator)> {
     assemble(graph, settings, path, true).map(|(file, lowered)| (file, Locator::new(&lowered.plan, lowered.traces)))
@@ -99,8 +104,8 @@ fn assemble(graph: Graph, settings: &Settings, path: &Path, traced: bool) -> Res
     let mut writer = EngineWriter::create(path)?;
 
     report(Progress::begin("optimising"));
-    let graph = optimize(graph, target, settings.narrow)?;
-    let variants = optimize_variants(settings.variants, target, settings.narrow)?;
+    let graph = optimize_choosing(graph, target, settings.narrow, &settings.choices)?;
+    let variants = optimize_variants(settings.variants, target, settings.narrow, &settings.choices)?;
     report(Progress::begin("generating kernels"));
     let mut lowered =
         lower::lower_with(graph, &variants, target, &settings.choices, toolchain.alternative().as_ref(), traced)?;

@@ -87,6 +87,12 @@ impl Cache {
         self.entry(ENGINES, key)
     }
 
+    /// Waits until no other holder of this lock is timing the device. Dropping the file gives it up.
+    pub fn lock_for_timing(&self) -> Result<File> {
+        let path = self.folder.join("timing.lock");
+        File::create(&path).and_then(|file| file.lock().map(|()| file)).map_err(|error| Error::io("lock", &path, error))
+    }
+
     /// Removes the entries that were used longest ago until the rest fit the limit. The newest always stays.
     pub fn trim(&self) {
         // Other processes add and remove entries meanwhile, so whatever cannot be read or removed is passed over.

@@ -1,29 +1,46 @@
 //! The graph passes that a build runs.
 
-use crate::Variant;
+use crate::{Choices, Merging, Variant};
 use graph::Graph;
 use hardware::Target;
 use passes::{PIPELINE, Pass, align_channels, lower_precision, merge_siblings};
 use tensor::{DType, Result};
 
+type Run<'a> = Box<dyn Fn(&Graph) -> Result<Graph> + 'a>;
+
 /// Runs the whole [`pipeline`].
 pub fn optimize(graph: Graph, target: &Target, narrow: Option<DType>) -> Result<Graph> {
-    pipeline(target, narrow).iter().try_fold(graph, |graph, pass| pass.apply(&graph))
+    optimize_choosing(graph, target, narrow, &Choices::default())
 }
 
-pub fn optimize_variants(variants: &[Variant], target: &Target, narrow: Option<DType>) -> Result<Vec<Variant>> {
-    let optimized = |Variant { graph, suits }| Ok(Variant { graph: optimize(graph, target, narrow)?, suits });
+pub fn optimize_choosing(graph: Graph, target: &Target, narrow: Option<DType>, choices: &Choices) -> Result<Graph> {
+    pipeline(target, narrow, choices).iter().try_fold(graph, |graph, pass| pass.apply(&graph))
+}
+
+pub fn optimize_variants(
+    variants: &[Variant],
+    target: &Target,
+    narrow: Option<DType>,
+    choices: &Choices,
+) -> Result<Vec<Variant>> {
+    let optimized =
+        |Variant { graph, suits }| Ok(Variant { graph: optimize_choosing(graph, target, narrow, choices)?, suits });
     variants.iter().cloned().map(optimized).collect()
 }
 
 /// In order. `narrow` is the 16-bit type that `f32` is lowered to, if any.
-pub fn pipeline(target: &Target, narrow: Option<DType>) -> Vec<Pass> {
-    let is_gpu = target.gpu().is_some();
-    let optional = [
-        (is_gpu, Pass { name: "merge", run: merge_siblings }),
-        (narrow == Some(DType::F16), Pass { name: "precision", run: |graph| lower_precision(graph, DType::F16) }),
-        (narrow == Some(DType::BF16), Pass { name: "precision", run: |graph| lower_precision(graph, DType::BF16) }),
-        (is_gpu, Pass { name: "align", run: align_channels }),
-    ];
-    PIPELINE.iter().copied().chain(optional.into_iter().filter_map(|(runs, pass)| runs.then_some(pass))).collect()
+pub fn pipeline<'a>(target: &'a Target, narrow: Option<DType>, choices: &'a Choices) -> Vec<Pass<Run<'a>>> {
+    let (mut passes, merging) = (Vec::new(), Merging { target, narrow, choices });
+    let mut add = |name, run: Run<'a>| passes.push(Pass { name, run });
+    PIPELINE.iter().for_each(|pass| add(pass.name, Box::new(pass.run)));
+    if merging.is_possible() {
+        add("merge", Box::new(move |graph| merge_siblings(graph, &|family| merging.choose(family))));
+    }
+    if let Some(narrow) = narrow {
+        add("precision", Box::new(move |graph| lower_precision(graph, narrow)));
+    }
+    if target.gpu().is_some() {
+        add("align", Box::new(align_channels));
+    }
+    passes
 }

@@ -18,7 +18,7 @@ mod simplify;
 mod tests;
 
 pub use align::align_channels;
-pub use merge::merge_siblings;
+pub use merge::{Family, Merge, families, merge_siblings};
 pub use precision::lower_precision;
 
 use graph::Graph;
@@ -26,9 +26,9 @@ use rewrite::rewrite;
 use tensor::Result;
 
 #[derive(Clone, Copy)]
-pub struct Pass {
+pub struct Pass<F = fn(&Graph) -> Result<Graph>> {
     pub name: &'static str,
-    pub run: fn(&Graph) -> Result<Graph>,
+    pub run: F,
 }
 
 /// Composites are raised while they still have their exported spelling. Scales and pads meet their convolutions only
@@ -45,7 +45,7 @@ pub const PIPELINE: &[Pass] = &[
     Pass { name: "nest", run: |graph| rewrite(graph, movement::NESTING_RULES) },
 ];
 
-impl Pass {
+impl<F: Fn(&Graph) -> Result<Graph>> Pass<F> {
     /// Runs the pass, names it in any error, and under debug assertions verifies its result.
     pub fn apply(&self, graph: &Graph) -> Result<Graph> {
         let verified = |graph| if cfg!(debug_assertions) { graph::verify(&graph).map(|()| graph) } else { Ok(graph) };

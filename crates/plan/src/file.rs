@@ -56,6 +56,7 @@ pub struct ConstantInput {
 }
 
 /// Little-endian 64-bit words after [`MAGIC`] and [`FORMAT_VERSION`], followed by their own checksum.
+#[derive(Clone)]
 pub(crate) struct Header {
     pub weight_bytes: u64,
     pub weights_checksum: u64,
@@ -112,6 +113,7 @@ fn damaged(cause: impl std::fmt::Display) -> Error {
 }
 
 /// An engine file whose plan is valid and whose header, plan and code match their checksums.
+#[derive(Clone)]
 pub struct EngineFile {
     plan: Plan,
     constants: Vec<ConstantInput>,

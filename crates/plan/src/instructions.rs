@@ -37,6 +37,7 @@ pub struct Plan {
     /// The names of the kernels' entry points in the engine's code.
     pub kernels: Vec<String>,
     pub steps: Vec<Step>,
+    pub stages: crate::Stages,
 }
 
 impl Plan {

@@ -8,6 +8,7 @@ mod file;
 mod formula;
 mod gpu;
 mod instructions;
+mod stages;
 mod validate;
 mod watch;
 mod writer;
@@ -18,5 +19,6 @@ pub use file::{Code, CodeKind, ConstantInput, EngineFile, FORMAT_VERSION, MAGIC}
 pub use formula::{Formula, Token};
 pub use gpu::{GpuGrid, Piece, TensorMap};
 pub use instructions::*;
+pub use stages::{Effort, Stage, Stages};
 pub use watch::{Halted, Watcher};
 pub use writer::{EngineWriter, PendingFile};

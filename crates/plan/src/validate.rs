@@ -49,7 +49,21 @@ impl Plan {
                 Home::Weights { .. } | Home::Heap => {}
             }
         }
-        self.check_steps(&self.steps, 0)
+        self.check_steps(&self.steps, 0).and(self.check_stages())
+    }
+
+    fn check_stages(&self) -> Verdict {
+        let (mut end, launches) = (0, self.launches().count());
+        for stage in &self.stages.list {
+            let are_adjacent = stage.groups.windows(2).all(|pair| pair[0].end == pair[1].start);
+            let span = stage.launches();
+            let is_within = end <= span.start && span.end as usize <= launches;
+            if !are_adjacent || !is_within || span.is_empty() || stage.groups.iter().any(|group| group.is_empty()) {
+                return Err("a stage is malformed".into());
+            }
+            end = span.end;
+        }
+        Ok(())
     }
 
     fn check_steps(&self, steps: &[Step], depth: usize) -> Verdict {

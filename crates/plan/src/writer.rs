@@ -136,6 +136,7 @@ mod tests {
             arena_bytes: Formula::constant(0),
             kernels: vec![],
             steps: vec![Step { action, after: vec![] }],
+            stages: Default::default(),
         }
     }
 

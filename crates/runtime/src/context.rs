@@ -36,7 +36,7 @@ pub struct Context {
     input_order: Vec<usize>,
 }
 
-enum Runner {
+pub(crate) enum Runner {
     Cpu(Box<cpu::Runner>),
     Cuda(Box<cuda::Runner>),
 }
@@ -46,11 +46,17 @@ enum Runner {
 unsafe impl Send for Runner {}
 
 impl Runner {
+    pub fn new(engine: &Engine) -> Result<Self> {
+        Ok(match &engine.0.kernels {
+            Kernels::Cpu(kernels) => Self::Cpu(cpu::Runner::new(&engine.0, kernels).into()),
+            Kernels::Cuda(kernels) => Self::Cuda(cuda::Runner::new(&engine.0, kernels)?.into()),
+        })
+    }
+
     fn started<'a>(runner: &'a mut Option<Self>, engine: &Engine) -> Result<&'a mut Self> {
-        Ok(match (runner, &engine.0.kernels) {
-            (Some(runner), _) => runner,
-            (none, Kernels::Cpu(kernels)) => none.insert(Self::Cpu(cpu::Runner::new(&engine.0, kernels).into())),
-            (none, Kernels::Cuda(kernels)) => none.insert(Self::Cuda(cuda::Runner::new(&engine.0, kernels)?.into())),
+        Ok(match runner {
+            Some(runner) => runner,
+            none => none.insert(Self::new(engine)?),
         })
     }
 

@@ -4,7 +4,7 @@ use crate::Timing;
 use crate::buffers::Buffers;
 use crate::device::{Call, Device, Memory};
 use crate::engine::Loaded;
-use crate::program::{Instruction, Site, Varies};
+use crate::program::{Instruction, Program, Site, Varies};
 use crate::symbols::{Stamp, Symbols};
 use plan::{BufferId, Formula, Halted, Plan, Symbol, SymbolId, Watcher};
 use std::time::Duration;
@@ -34,11 +34,22 @@ impl<B: Memory> Executor<B> {
         &mut self,
         engine: &Loaded,
         device: &mut impl Device<Block = B>,
+        watcher: Option<&mut dyn Watcher>,
+    ) -> Result<()> {
+        self.execute_program(engine, &engine.program, device, watcher)
+    }
+
+    /// The program is the engine's own, or after a run an excerpt of it.
+    pub fn execute_program(
+        &mut self,
+        engine: &Loaded,
+        program: &Program,
+        device: &mut impl Device<Block = B>,
         mut watcher: Option<&mut dyn Watcher>,
     ) -> Result<()> {
         self.buffers.outputs.iter_mut().for_each(|output| output.written = 0);
         let mut next = 0;
-        while let Some(instruction) = engine.program.instructions.get(next) {
+        while let Some(instruction) = program.instructions.get(next) {
             let (step, Self { symbols, buffers, .. }) = (next, &mut *self);
             next += 1;
             match instruction {
@@ -91,7 +102,7 @@ impl<B: Memory> Executor<B> {
     }
 
     fn launch(&mut self, engine: &Loaded, device: &mut impl Device<Block = B>, step: usize, site: &Site) -> Result<()> {
-        let (Self { symbols, buffers, calls }, Site { index, launch, grid, varies }) = (self, site);
+        let (Self { symbols, buffers, calls }, Site { index, launch, grid, varies, .. }) = (self, site);
         let (call, stamp) = &mut calls[*index];
         if *stamp != symbols.stamp(*varies) {
             for (dim, formula) in call.dims.iter_mut().zip(&launch.dims) {

@@ -14,6 +14,7 @@ mod inputs;
 mod limits;
 mod program;
 mod repeater;
+mod rig;
 mod symbols;
 
 pub use context::{Context, Timing};
@@ -21,3 +22,4 @@ pub use cpu::MAX_THREADS;
 pub use engine::{Engine, map_engine, open_engine};
 pub use limits::{Gauge, Limits};
 pub use repeater::Repeater;
+pub use rig::{Excerpt, Rig};

@@ -1,6 +1,7 @@
 //! A plan's steps as one flat list, with what can be known of them before any run.
 
-use plan::{Action, BufferId, Formula, Home, Launch, Plan, Step, SymbolId};
+use crate::Excerpt;
+use plan::{Action, BufferId, Formula, Home, Launch, Plan, Stage, Step, SymbolId};
 
 pub(crate) enum Instruction {
     Require {
@@ -33,6 +34,7 @@ pub(crate) enum Instruction {
     Barrier,
 }
 
+#[derive(Clone)]
 pub(crate) struct Site {
     /// A position in [`Plan::launches`].
     pub index: usize,
@@ -40,6 +42,16 @@ pub(crate) struct Site {
     /// The launch's [`plan::Grid::formulas`].
     pub grid: Vec<Formula>,
     pub varies: Varies,
+    /// Its place in a stage of several groups.
+    pub member: Option<Member>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Member {
+    pub starts_group: bool,
+    pub ends_stage: bool,
+    /// See [`Stage::most_tasks`].
+    pub most_tasks: u64,
 }
 
 /// When the values of some formulas can change.
@@ -79,7 +91,53 @@ impl Program {
             program.buffers.push(program.varies(offset.into_iter().chain([&buffer.bytes])));
         }
         program.append(&plan.steps);
+        program.mark(&plan.stages.list);
         program
+    }
+
+    /// A program of some of this one's launches, or nothing if one calls a library or a step of the run can change it.
+    pub fn excerpt(&self, excerpt: &Excerpt) -> Option<Self> {
+        let (sites, mut program) = (self.sites().collect::<Vec<_>>(), Self::default());
+        for (launch, after) in &excerpt.launches {
+            let (_, site) = sites.get(*launch)?;
+            let buffers = site.launch.buffers.iter().map(|argument| self.buffers[argument.buffer as usize]);
+            let is_settled = buffers.chain([site.varies]).all(|varies| varies == Varies::WithShapes);
+            if !is_settled
+                || site.launch.external().is_some()
+                || after.iter().any(|&earlier| earlier >= program.instructions.len())
+            {
+                return None;
+            }
+            program.push(Instruction::Launch(Box::new(Site { member: None, ..Site::clone(site) })), after.clone());
+        }
+        program.mark(&excerpt.stages);
+        Some(program)
+    }
+
+    /// With their positions.
+    fn sites(&self) -> impl Iterator<Item = (usize, &Site)> {
+        let instructions = self.instructions.iter().enumerate();
+        instructions.filter_map(
+            |(at, instruction)| if let Instruction::Launch(site) = instruction { Some((at, &**site)) } else { None },
+        )
+    }
+
+    /// A stage that anything interrupts, or that calls a library, runs launch by launch.
+    fn mark(&mut self, stages: &[Stage]) {
+        let (positions, are_calls): (Vec<_>, Vec<_>) =
+            self.sites().map(|(position, site)| (position, site.launch.external().is_some())).unzip();
+        for stage in stages.iter().filter(|stage| stage.groups.len() > 1) {
+            let (launches, most_tasks) = (stage.launches(), stage.most_tasks);
+            let range = launches.start as usize..launches.end as usize;
+            let own = positions.get(range.clone()).filter(|_| !are_calls[range].contains(&true));
+            let own = own.filter(|own| own.windows(2).all(|pair| pair[0] + 1 == pair[1]));
+            for (launch, &position) in launches.clone().zip(own.unwrap_or_default()) {
+                if let Instruction::Launch(site) = &mut self.instructions[position] {
+                    let starts_group = stage.groups.iter().any(|group| group.start == launch);
+                    site.member = Some(Member { starts_group, ends_stage: launch + 1 == launches.end, most_tasks });
+                }
+            }
+        }
     }
 
     fn varies<'a>(&self, formulas: impl Iterator<Item = &'a Formula>) -> Varies {
@@ -100,7 +158,7 @@ impl Program {
                     let varies = self.varies(launch.dims.iter().chain(launch.grid.formulas()));
                     self.launches += 1;
                     let grid = launch.grid.formulas().into_iter().cloned().collect();
-                    Instruction::Launch(Box::new(Site { index: self.launches - 1, launch, grid, varies }))
+                    Instruction::Launch(Box::new(Site { index: self.launches - 1, launch, grid, varies, member: None }))
                 }
                 Action::If { nonzero, then, otherwise } => {
                     let (_, leave) = self.append_guarded(nonzero, &then);

@@ -28,7 +28,13 @@ impl Goal {
             target,
             narrow,
             ptx,
-            choices: Choices { configurations, schedule: options.schedule, libraries, ..Choices::default() },
+            choices: Choices {
+                configurations,
+                schedule: options.schedule,
+                search: options.search,
+                libraries,
+                ..Choices::default()
+            },
         })
     }
 

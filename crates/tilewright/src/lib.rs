@@ -55,4 +55,10 @@ pub use refit::{refit, refit_from_onnx};
 pub use runtime::cuda::{DeviceMemory, DeviceTensor};
 pub use tensor::{DType, Element, Error, ErrorKind, Result, Strings, Tensor, Value};
 #[cfg(feature = "compiler")]
-pub use {compile::Progress, compile::Schedule, compiler::build, model::Model, options::Precision};
+pub use {
+    compile::{Progress, Schedule, Search},
+    compiler::build,
+    model::Model,
+    options::Precision,
+    tune::Tuning,
+};

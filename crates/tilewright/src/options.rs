@@ -61,12 +61,19 @@ pub struct Options {
     /// Whether a CUDA engine also carries PTX, which the driver compiles for a card that is newer than `arch`.
     #[cfg(feature = "compiler")]
     pub ptx: bool,
-    /// Which of a GPU's kernels may run at the same time.
+    /// Which kernels run at the same time, and which layers become one.
     #[cfg(feature = "compiler")]
     pub schedule: Schedule,
-    /// How long a build first spends timing other kernels on this machine's device. It adds the winners to the records.
+    /// The stages that [`Schedule::Search`] considers.
+    #[cfg(feature = "compiler")]
+    pub search: crate::Search,
+    /// How long a build first spends timing other schedules and kernels on this machine's device. It adds the winners
+    /// to the records.
     #[cfg(feature = "compiler")]
     pub tune: Option<std::time::Duration>,
+    /// Spends all of [`Options::tune`] on one part.
+    #[cfg(feature = "compiler")]
+    pub tune_only: Option<crate::Tuning>,
     /// The file of tuning records that a build follows. By default `records.txt` in the cache's folder.
     #[cfg(feature = "compiler")]
     pub records: Option<PathBuf>,

@@ -35,10 +35,11 @@ pub(crate) fn tune_if_asked(model: &Model, options: &Options) -> Result<()> {
             let report =
                 &move |part: Progress| (settings.report)(Progress::partway(part.stage, spent + part.done, total));
             let settings = &Settings { variants: &[], report, ..settings.clone() };
-            tune::tune(&Session { graph, settings, load, examples, budget, records }).map_err(|error| match spent {
-                0 => error,
-                _ => error.within("a variant").help("narrow the ranges of `--dim`, or give `--no-variants`"),
-            })?;
+            tune::tune(&Session { graph, settings, load, examples, budget, only: options.tune_only, records })
+                .map_err(|error| match spent {
+                    0 => error,
+                    _ => error.within("a variant").help("narrow the ranges of `--dim`, or give `--no-variants`"),
+                })?;
             spent += budget.as_millis() as usize;
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Finds the fastest kernel configurations by timing them, and keeps the records.
+//! Finds the fastest schedule and kernel configurations by timing them, and keeps the records.
 //!
 //! Candidates are timed within whole runs of the model, where caches and neighbouring kernels are as they will be. Each
 //! trial engine tries one candidate for every problem at once.
@@ -9,8 +9,9 @@ mod learner;
 mod records;
 mod search;
 mod session;
+mod stages;
 mod trial;
 
 pub use inputs::make_up_missing;
 pub use records::Records;
-pub use session::{Session, tune};
+pub use session::{Session, Tuning, tune};

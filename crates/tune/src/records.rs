@@ -3,13 +3,15 @@
 //! It is only ever added to, and the last line for an architecture and a problem counts. So files merge by being joined.
 
 use library::Libraries;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::OpenOptions;
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use tensor::{Error, Result};
 
 const HEADING: &str = "# Tilewright tuning records, format 1: arch | problem | configuration | microseconds | device";
+/// Starts the problem of a record that chooses nothing, and only keeps a stage's latency for later searches.
+pub(crate) const LATENCY_PREFIX: &str = "stage ";
 
 pub struct Records {
     pub path: PathBuf,
@@ -27,15 +29,33 @@ impl Records {
     /// A configuration for each problem. A missing file has none.
     /// A line that calls a library which is not among these is passed over, so that the one before it counts.
     pub fn read(&self, libraries: &Libraries) -> Result<BTreeMap<String, String>> {
-        let mut configurations = BTreeMap::new();
+        let choices = self.all()?.into_iter().filter(|record| !record.problem.starts_with(LATENCY_PREFIX));
+        let choices = choices.filter(|record| libraries.allow(&record.configuration));
+        Ok(choices.map(|record| (record.problem, record.configuration)).collect())
+    }
+
+    /// The microseconds of the stages that have been measured.
+    pub(crate) fn latencies(&self) -> Result<HashMap<String, f64>> {
+        let stages = self.all()?.into_iter().filter(|record| record.problem.starts_with(LATENCY_PREFIX));
+        let plausible = stages.filter(|record| record.microseconds.is_finite() && record.microseconds > 0.0);
+        Ok(plausible.map(|record| (record.problem, record.microseconds)).collect())
+    }
+
+    fn all(&self) -> Result<Vec<Record>> {
+        let mut records = Vec::new();
         for (number, line) in (1..).zip(self.text()?.lines()) {
             // A byte order mark ends up within the text when files are joined.
             let line = line.trim_start_matches('\u{feff}').trim();
             match line.split('|').map(str::trim).collect::<Vec<_>>()[..] {
                 _ if line.is_empty() || line.starts_with('#') => {}
                 [arch, problem, configuration, time, _] if time.parse::<f64>().is_ok() => {
-                    if arch == self.arch && libraries.allow(configuration) {
-                        configurations.insert(problem.into(), configuration.into());
+                    if arch == self.arch {
+                        let microseconds = time.parse().unwrap_or_default();
+                        records.push(Record {
+                            problem: problem.into(),
+                            configuration: configuration.into(),
+                            microseconds,
+                        });
                     }
                 }
                 _ => {
@@ -47,7 +67,7 @@ impl Records {
                 }
             }
         }
-        Ok(configurations)
+        Ok(records)
     }
 
     fn text(&self) -> Result<String> {
@@ -57,13 +77,18 @@ impl Records {
         }
     }
 
-    /// In one write, so that neither an interruption nor another process can cut a line.
     pub(crate) fn append(&self, records: &[Record], device: &str) -> Result<()> {
+        self.append_with_note("", records, device)
+    }
+
+    /// In one write, so that neither an interruption nor another process can cut a line.
+    pub(crate) fn append_with_note(&self, note: &str, records: &[Record], device: &str) -> Result<()> {
         let mut text = match self.text()? {
             earlier if earlier.is_empty() => format!("{HEADING}\n"),
             earlier if earlier.ends_with('\n') => String::new(),
             _ => "\n".into(),
         };
+        text.extend(note.lines().map(|line| format!("# {line}\n")));
         let device = device.replace(['|', '\n', '\r'], " ");
         for Record { problem, configuration, microseconds } in records {
             text += &format!("{} | {problem} | {configuration} | {microseconds:.2} | {device}\n", self.arch);

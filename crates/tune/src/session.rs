@@ -2,14 +2,16 @@
 
 use crate::records::{Record, Records};
 use crate::search::{Picks, Problem, Search};
-use crate::trial::{Trial, agree};
-use compile::{Choices, Key, Progress, Schedule, Settings};
+use crate::trial::{Feed, Trial, agree, device};
+use compile::{Cache, Choices, Key, Progress, Purpose, Settings};
 use graph::Graph;
 use hardware::Target;
 use library::Decision;
 use plan::EngineFile;
 use runtime::Engine;
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::Path;
 use std::time::{Duration, Instant};
 use tensor::{DType, Error, Result, Tensor};
 
@@ -26,22 +28,84 @@ pub struct Session<'a> {
     /// Inputs that are missing are made up.
     pub examples: &'a BTreeMap<String, Tensor>,
     pub budget: Duration,
+    pub only: Option<Tuning>,
     pub records: &'a Records,
 }
 
-/// Builds an engine that lasts as long as it is mapped.
+/// A part of what tuning does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Tuning {
+    /// Timing other configurations of each kernel.
+    Kernels,
+    /// The search for stages and merges.
+    Schedule,
+}
+
+fn cache_of<'a>(settings: &Settings<'a>) -> Result<&'a Cache> {
+    settings.cache.ok_or_else(|| Error::internal("tuning needs a cache"))
+}
+
+impl Session<'_> {
+    pub(crate) fn cache(&self) -> Result<&Cache> {
+        cache_of(self.settings)
+    }
+
+    /// Refuses a trial that gives another answer.
+    pub(crate) fn check(&self, trial: &mut Trial, feed: &Feed, expected: &[Tensor]) -> Result<()> {
+        let Session { graph, settings, .. } = *self;
+        let is_narrow = settings.narrow.is_some()
+            || matches!(settings.target, Target::Cuda(gpu) if gpu.uses_tf32)
+            || graph.values().map(|value| graph.dtype(value)).any(|dtype| dtype.size() < 4 && dtype != DType::Bool);
+        if agree(&trial.outputs(feed)?, expected, is_narrow) {
+            return Ok(());
+        }
+        Err(Error::unsupported(
+            "other kernels change this model's answer by more than rounding should, so tuning stopped",
+        )
+        .help("tune with `tilewright bench` on typical inputs; if they fail too, run `tilewright verify --locate`"))
+    }
+}
+
 fn build(graph: &Graph, settings: &Settings, choices: Choices) -> Result<(EngineFile, Vec<Decision>)> {
-    let cache = settings.cache.ok_or_else(|| Error::internal("tuning needs a cache"))?;
+    build_with(graph, settings, choices, compile::build_deciding)
+}
+
+/// Builds an engine that lasts as long as it is mapped.
+pub(crate) fn build_with<T>(
+    graph: &Graph,
+    settings: &Settings,
+    choices: Choices,
+    build: fn(Graph, &Settings, &Path) -> Result<(File, T)>,
+) -> Result<(EngineFile, T)> {
+    let cache = cache_of(settings)?;
     let path = cache.engine_path(Key::of_engine(&[""; 0], (std::process::id(), std::thread::current().id()))?);
     let settings = Settings { choices, ptx: false, original: None, report: &|_| (), ..settings.clone() };
-    let (file, decisions) = compile::build_deciding(graph.clone(), &settings, &path)?;
+    let (file, findings) = build(graph.clone(), &settings, &path)?;
     // The cache would remove it in time.
     std::fs::remove_file(path).ok();
-    Ok((runtime::map_engine(&file)?, decisions))
+    Ok((runtime::map_engine(&file)?, findings))
+}
+
+/// The schedule comes first, since its merges decide which kernels there are. It leaves them at least half of the budget.
+pub fn tune(session: &Session) -> Result<()> {
+    let spent = match session.only {
+        Some(Tuning::Schedule) => return crate::stages::search(session, session.budget).map(drop),
+        Some(Tuning::Kernels) => Duration::ZERO,
+        None => crate::stages::search(session, session.budget / 2)?,
+    };
+    let configurations = session.records.read(&session.settings.choices.libraries)?;
+    let choices = Choices { configurations, ..session.settings.choices.clone() };
+    let settings = &Settings { choices, ..session.settings.clone() };
+    tune_kernels(&Session {
+        settings,
+        budget: session.budget.saturating_sub(spent).max(session.budget / 2),
+        ..*session
+    })
 }
 
 /// Adds what it finds to the records as it goes, so an interrupted session loses only its last round.
-pub fn tune(session: &Session) -> Result<()> {
+fn tune_kernels(session: &Session) -> Result<()> {
     let (start, settings) = (Instant::now(), session.settings);
     let report = || {
         let [done, total] = [start.elapsed().min(session.budget), session.budget].map(|time| time.as_millis() as usize);
@@ -49,7 +113,7 @@ pub fn tune(session: &Session) -> Result<()> {
     };
     report();
     // Where kernels overlap, a kernel's time would include its company's.
-    let alone = Choices { schedule: Schedule::Sequential, ..settings.choices.clone() };
+    let alone = Choices { purpose: Purpose::TimingKernels, ..settings.choices.clone() };
     let (file, decisions) = build(session.graph, settings, alone)?;
     let mut tuner = Tuner::new(session, file, decisions)?;
     let mut round = Duration::ZERO;
@@ -60,7 +124,7 @@ pub fn tune(session: &Session) -> Result<()> {
         if proposals.is_empty() {
             break;
         }
-        for (picks, file) in proposals.iter().zip(tuner.build_all(&proposals, Schedule::Sequential)?) {
+        for (picks, file) in proposals.iter().zip(tuner.build_all(&proposals, &Purpose::TimingKernels)?) {
             if start.elapsed() > session.budget {
                 break;
             }
@@ -97,14 +161,15 @@ impl<'a> Tuner<'a> {
         Ok(Self { session, decisions, search, baseline, feed, expected, recorded })
     }
 
-    fn build_all(&self, proposals: &[Picks], schedule: Schedule) -> Result<Vec<EngineFile>> {
+    fn build_all(&self, proposals: &[Picks], purpose: &Purpose) -> Result<Vec<EngineFile>> {
         let Session { graph, settings, .. } = *self.session;
         std::thread::scope(|scope| {
             let spawn = |picks: &Picks| {
                 let named = self.decisions.iter().zip(picks);
                 let named =
                     named.map(|(decision, &pick)| (decision.problem.clone(), decision.candidates[pick].name.clone()));
-                let choices = Choices { configurations: named.collect(), schedule, ..settings.choices.clone() };
+                let mut choices = Choices { purpose: purpose.clone(), ..settings.choices.clone() };
+                choices.configurations.extend(named);
                 scope.spawn(move || build(graph, settings, choices))
             };
             let builds: Vec<_> = proposals.iter().map(spawn).collect();
@@ -115,17 +180,7 @@ impl<'a> Tuner<'a> {
     /// Loads a trial, and refuses one that gives another answer.
     fn checked(&self, file: EngineFile) -> Result<Trial> {
         let mut trial = Trial::new((self.session.load)(file)?, &self.decisions);
-        let Session { graph, settings, .. } = *self.session;
-        let is_narrow = settings.narrow.is_some()
-            || matches!(settings.target, Target::Cuda(gpu) if gpu.uses_tf32)
-            || graph.values().map(|value| graph.dtype(value)).any(|dtype| dtype.size() < 4 && dtype != DType::Bool);
-        if agree(&trial.outputs(&self.feed)?, &self.expected, is_narrow) {
-            return Ok(trial);
-        }
-        Err(Error::unsupported(
-            "other kernels change this model's answer by more than rounding should, so tuning stopped",
-        )
-        .help("tune with `tilewright bench` on typical inputs; if they fail too, run `tilewright verify --locate`"))
+        self.session.check(&mut trial, &self.feed, &self.expected).map(|()| trial)
     }
 
     fn record(&mut self, picks: Picks) -> Result<()> {
@@ -136,12 +191,7 @@ impl<'a> Tuner<'a> {
             microseconds: 1e6 * problem.seconds * if pick == problem.start { 1.0 } else { problem.winner().1 },
         };
         let records: Vec<_> = changed.map(record).collect();
-        let device = self
-            .baseline
-            .engine
-            .card()
-            .map_or_else(|| format!("{} threads", self.baseline.engine.threads()), |card| card.name.clone());
-        self.session.records.append(&records, &device)?;
+        self.session.records.append(&records, &device(&self.baseline.engine))?;
         self.recorded = picks;
         Ok(())
     }
@@ -152,8 +202,7 @@ impl<'a> Tuner<'a> {
         if self.recorded == starts {
             return Ok(());
         }
-        let mut files =
-            self.build_all(&[self.recorded.clone(), starts.clone()], self.session.settings.choices.schedule)?;
+        let mut files = self.build_all(&[self.recorded.clone(), starts.clone()], &Purpose::Use)?;
         let (mut tuned, mut untuned) = (self.checked(files.remove(0))?, self.checked(files.remove(0))?);
         let is_faster = tuned.whole_ratio(&mut untuned, &self.feed)? < 1.0;
         if is_faster { Ok(()) } else { self.record(starts) }

@@ -10,6 +10,8 @@ const PAIRED_TIME: Duration = Duration::from_millis(150);
 const TURNS: std::ops::RangeInclusive<usize> = 3..=25;
 /// The runs in a turn when they are timed whole. The first only warms the caches.
 const WHOLE_RUNS: usize = 3;
+/// A card's runs are short, and must follow each other for a while to be timed as `bench` would.
+const RACED_RUNS: usize = 8;
 
 /// Of a larger output, about this many elements are compared.
 const MOST_COMPARED: usize = 1 << 20;
@@ -24,7 +26,7 @@ pub(crate) struct Trial {
     problems: usize,
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
+pub(crate) fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
 }
@@ -36,6 +38,21 @@ fn in_turns(mut measure: impl FnMut() -> Result<Vec<f64>>) -> Result<Vec<f64>> {
         turns.push(measure()?);
     }
     Ok((0..turns[0].len()).map(|figure| median(turns.iter().map(|turn| turn[figure]).collect())).collect())
+}
+
+/// The microseconds of a whole run of each engine.
+pub(crate) fn race(trials: &mut [Trial], feed: &Feed) -> Result<Vec<f64>> {
+    let time = |trial: &mut Trial| -> Result<f64> {
+        let runs = if trial.engine.card().is_some() { RACED_RUNS } else { WHOLE_RUNS };
+        let times = trial.context.time_runs(feed, runs)?;
+        Ok(median(times[1..].iter().map(|time| 1e6 * time.as_secs_f64()).collect()))
+    };
+    in_turns(|| trials.iter_mut().map(time).collect())
+}
+
+/// How the records name an engine's device.
+pub(crate) fn device(engine: &Engine) -> String {
+    engine.card().map_or_else(|| format!("{} threads", engine.threads()), |card| card.name.clone())
 }
 
 impl Trial {

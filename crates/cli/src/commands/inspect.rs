@@ -1,6 +1,6 @@
 //! `tilewright inspect`
 
-use super::check;
+use super::{check, stages};
 use crate::model::{Model, require_onnx};
 use crate::options::Shared;
 use crate::{Outcome, text};
@@ -17,7 +17,7 @@ pub struct Args {
     /// An ONNX file or an engine
     model: PathBuf,
     /// Print the ONNX model, the graph after a stage, the kernels' IR or source, or the plan. An engine holds only its plan
-    #[arg(long, value_name = "STAGE", value_parser = PossibleValuesParser::new(stages()))]
+    #[arg(long, value_name = "STAGE", value_parser = PossibleValuesParser::new(emitted()))]
     emit: Option<String>,
     /// List the model's nodes with the types of their inputs and outputs
     #[arg(long, conflicts_with_all = ["emit", "checksums"])]
@@ -25,14 +25,18 @@ pub struct Args {
     /// Read all the weights and compare them with their checksum
     #[arg(long, conflicts_with = "emit")]
     checksums: bool,
+    /// Draw the schedule, in Graphviz's DOT language
+    #[arg(long, conflicts_with_all = ["emit", "layers", "checksums"])]
+    dot: bool,
     #[command(flatten)]
     shared: Shared,
 }
 
 const LOWERED_STAGES: [&str; 5] = ["lower", "choices", "kernels", "source", "plan"];
 
-fn stages() -> impl Iterator<Item = &'static str> {
-    let passes = compile::pipeline(&Target::Cuda(Gpu::SM90), Some(DType::F16)).into_iter().map(|pass| pass.name);
+fn emitted() -> impl Iterator<Item = &'static str> {
+    let (target, choices) = (Target::Cuda(Gpu::SM90), compile::Choices::default());
+    let passes: Vec<_> = compile::pipeline(&target, Some(DType::F16), &choices).iter().map(|pass| pass.name).collect();
     ["onnx", "import"].into_iter().chain(passes).chain(LOWERED_STAGES)
 }
 
@@ -49,6 +53,9 @@ pub fn main(args: &Args) -> Outcome {
         (Some(_), Model::Engine(_)) => Ok(require_onnx(&args.model).map(drop)?),
         (None, model) => {
             let file = model.into_engine_file(&args.shared, &options, Reuse::SameUsualSizes)?;
+            if args.dot {
+                return text::print(stages::drawing(file.plan()));
+            }
             if args.checksums {
                 file.verify_weights().map_err(|error| error.within(args.model.display().to_string()))?;
             }
@@ -69,7 +76,7 @@ fn emit(model: &onnx::Model, options: &Options, stage: &str) -> Result<String> {
     let goal = Goal::new(options)?;
     let imported = compiler::import(model, options)?;
     let (mut graph, mut reached) = (imported.graph, "import");
-    for pass in compile::pipeline(&goal.target, goal.narrow) {
+    for pass in compile::pipeline(&goal.target, goal.narrow, &goal.choices) {
         if reached != stage {
             (graph, reached) = (pass.apply(&graph)?, pass.name);
         }
@@ -79,9 +86,9 @@ fn emit(model: &onnx::Model, options: &Options, stage: &str) -> Result<String> {
     }
     if !LOWERED_STAGES.contains(&stage) {
         return Err(Error::invalid(format!("a build with these options has no stage {stage:?}"))
-            .help("some passes run only with `--target cuda` or with `--precision`"));
+            .help("some passes run only with `--target cuda`, with `--precision`, or where the schedule merges"));
     }
-    let variants = compile::optimize_variants(&imported.variants, &goal.target, goal.narrow)?;
+    let variants = compile::optimize_variants(&imported.variants, &goal.target, goal.narrow, &goal.choices)?;
     let lowered = compile::lower_variants(graph, &variants, &goal.target, &goal.choices)?;
     let kernels = lowered.kernels.iter();
     Ok(match stage {
@@ -139,10 +146,11 @@ fn overview(file: &EngineFile) -> Result<String> {
     usual.derive(plan)?;
     lines.push(format!("weights  {}", text::bytes(file.weights().len())));
     lines.push(format!("arena    {} at the usual sizes", text::bytes(usual.evaluate(&plan.arena_bytes)?)));
-    let launches = plan.launches().enumerate().map(|(position, launch)| {
+    lines.extend(stages::summary(plan));
+    let launches = plan.launches().enumerate().zip(stages::places(plan)).map(|((position, launch), stage)| {
         let kernel = text::name(plan.callee(launch));
-        [position.to_string(), kernel, text::name(&launch.about.title), text::some_names(&launch.about.sources)]
+        [position.to_string(), stage, kernel, text::name(&launch.about.title), text::some_names(&launch.about.sources)]
     });
     let facts: String = lines.iter().map(|line| text::name(line) + "\n").collect();
-    Ok(format!("{facts}\n{}", text::table(["#", "symbol", "kernel", "nodes"], 1, launches)))
+    Ok(format!("{facts}\n{}", text::table(["#", "stage", "symbol", "kernel", "nodes"], 1, launches)))
 }

@@ -12,5 +12,6 @@ pub mod refit;
 pub mod run;
 #[cfg(feature = "simulator")]
 mod simulate;
+mod stages;
 mod timing;
 pub mod verify;

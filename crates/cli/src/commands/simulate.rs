@@ -13,13 +13,13 @@ use tilewright::compiler::{self, Goal};
 /// Gives the model's plan and its outputs.
 pub fn run(model: &Path, inputs: &InputArgs, shared: &Shared) -> Outcome<(Plan, Vec<Tensor>)> {
     let (model, mut options) = (onnx::Model::open(model)?, shared.options()?);
-    let Goal { target, narrow, .. } = Goal::new(&options)?;
+    let Goal { target, narrow, choices, .. } = Goal::new(&options)?;
     let Target::Cuda(gpu) = &target else { return Err(Failure::Usage("`--simulate` needs `--target cuda`".into())) };
     let feed = inputs.feed(&declared_inputs(&model), &mut options)?;
     let imported = compiler::import(&model, &options)?;
-    let graph = compile::optimize(imported.graph, &target, narrow)?;
-    let variants = compile::optimize_variants(&imported.variants, &target, narrow)?;
-    let lowered = compile::lower_variants(graph, &variants, &target, &compile::Choices::default())?;
+    let graph = compile::optimize_choosing(imported.graph, &target, narrow, &choices)?;
+    let variants = compile::optimize_variants(&imported.variants, &target, narrow, &choices)?;
+    let lowered = compile::lower_variants(graph, &variants, &target, &choices)?;
 
     let input = |port: &Port| {
         let given = feed.iter().find(|(name, _)| *name == port.name).map(|(_, tensor)| tensor.clone());

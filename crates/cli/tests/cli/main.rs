@@ -8,4 +8,5 @@ mod locate;
 mod models;
 mod refit;
 mod sandbox;
+mod schedules;
 mod tuning;

@@ -36,6 +36,15 @@ net (float[n, 1, 8, 8] image) => (float[n, 1] y) {
     y = Div(shifted, two)
 }
 """
+FORKS = """
+forks (float[2, 3, 4] x) => (float[2, 3, 20] y) {
+    left = MatMul(x, left_weights)
+    right = MatMul(x, right_weights)
+    deeper = MatMul(right, deeper_weights)
+    ["R&D \\"shares\\""] shares = Softmax(x)
+    y = Concat<axis = 2>(left, deeper, shares)
+}
+"""
 CASES = {
     "overflow": """overflow (float16[n, 4] x, float[4] bias) => (float16[n, 4] y) {
         mask = Cast<to = 10>(bias)
@@ -123,6 +132,13 @@ def save_nets() -> None:
     np.savez(HERE / "net_overflowing.npz", gamma=floats([1e30] * 4), filters=fresh["filters"] * 1e30)
 
 
+def save_forks() -> None:
+    """Small whole weights keep the products exact in any order."""
+    shapes, random = {"left": (4, 8), "right": (4, 8), "deeper": (8, 8)}, np.random.default_rng(0)
+    weights = {f"{name}_weights": random.integers(-3, 4, shape).astype(np.float32) for name, shape in shapes.items()}
+    save_model("forks", FORKS, weights)
+
+
 def main() -> None:
     x, y = np.arange(24, dtype=np.float32).reshape(2, 3, 4), np.full(4, 100, np.float32)
     np.save(HERE / "x.npy", x)
@@ -140,6 +156,7 @@ def main() -> None:
     for name, text in MODELS.items():
         save_model(name, text, {})
     save_nets()
+    save_forks()
     save_cases()
 
 

@@ -15,9 +15,12 @@ use tensor::expr::Function;
 type Lifetime = (usize, usize);
 
 /// Gives every buffer, and the arena's size.
-pub(super) fn place(requests: Vec<Request>, steps: &[Step], symbols: &Symbols) -> (Vec<Buffer>, Formula) {
+pub(super) fn place(requests: Vec<Request>, steps: &[Step], symbols: &Symbols, shares: bool) -> (Vec<Buffer>, Formula) {
     let mut lifetimes = vec![None; requests.len()];
     trace(steps, &mut 0, &mut lifetimes);
+    if !shares {
+        lifetimes.iter_mut().flatten().for_each(|(_, last)| *last = usize::MAX);
+    }
     let sizes: Vec<_> = requests.iter().map(|request| request.bytes.at_least(0).round_up(ALIGNMENT as i64)).collect();
     let mut order: Vec<_> = (0..requests.len())
         .filter(|&id| requests[id].home.is_none())

@@ -7,17 +7,21 @@ mod external;
 mod gaps;
 mod order;
 mod scope;
+mod staging;
 mod symbols;
 mod trace;
+mod units;
 mod variants;
 mod weights;
 
-use crate::{Choices, Schedule};
+use crate::stages::{Companies, Survey, Unit};
+use crate::{Choices, Purpose};
 use graph::{Graph, Type, Value};
 use hardware::Target;
-use library::{Decision, Generated, Libraries};
+use library::{Decision, Generated};
 use order::{Demand, in_sequence};
 use plan::{About, Action, Buffer, BufferId, Formula, Home, Launch, Plan, Port};
+use staging::Staged;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -40,6 +44,7 @@ pub struct Lowered {
     pub weight_bytes: u64,
     /// One for each problem that has several configurations.
     pub decisions: Vec<Decision>,
+    pub survey: Survey,
     /// In order of launch, if they were asked for.
     pub(crate) traces: Vec<Trace>,
 }
@@ -96,7 +101,6 @@ pub(crate) fn lower_with(
     traced: bool,
 ) -> Result<Lowered> {
     choices.libraries.check_names()?;
-    let (weights, traces) = (RefCell::default(), traced.then(RefCell::default));
     let decisions = RefCell::new(BTreeMap::new());
     let noting = |decision: &Decision| {
         if decision.candidates.len() > 1 {
@@ -104,43 +108,55 @@ pub(crate) fn lower_with(
         }
         choices.pick(decision)
     };
-    let (plan, kernels) = plan_for(&graph, variants, target, choices, &noting, &weights, traces.as_ref())?;
-    let plain =
-        |target| plan_for(&graph, variants, target, choices, &|decision| choices.pick(decision), &weights, None);
-    let alternative = alternative.map(plain).transpose()?;
+    let model = (&graph, variants);
+    let (weights, none) = (RefCell::<Weights>::default(), Companies::new());
+    let given = if let Purpose::TimingStages(companies) = &choices.purpose { companies } else { &none };
+    let mut planned = plan_for(model, target, choices, given, &noting, &weights, traced)?;
+    // Only the kernels show what the blocks are, whose records may then ask for other kernels.
+    if !planned.companies.is_empty() {
+        weights.take();
+        decisions.take();
+        planned = plan_for(model, target, choices, &planned.companies, &noting, &weights, traced)?;
+    }
+    let plain = |target| plan_for(model, target, choices, &none, &|decision| choices.pick(decision), &weights, false);
+    let alternative = alternative.map(plain).transpose()?.map(|planned| (planned.plan, planned.kernels));
     let (graph, weights, weight_bytes) = weights.into_inner().finish()?;
-    Ok(Lowered {
-        plan,
-        kernels,
-        alternative,
-        graph,
-        weights,
-        weight_bytes,
-        decisions: decisions.into_inner().into_values().collect(),
-        traces: traces.unwrap_or_default().into_inner(),
-    })
+    let Planned { plan, kernels, survey, traces, .. } = planned;
+    let decisions = decisions.into_inner().into_values().collect();
+    Ok(Lowered { plan, kernels, alternative, graph, weights, weight_bytes, decisions, survey, traces })
+}
+
+struct Planned {
+    plan: Plan,
+    kernels: Vec<LoweredKernel>,
+    survey: Survey,
+    /// What its schedule asks for.
+    companies: Companies,
+    traces: Vec<Trace>,
 }
 
 fn plan_for(
-    graph: &Graph,
-    variants: &[Variant],
+    (graph, variants): (&Graph, &[Variant]),
     target: &Target,
     choices: &Choices,
+    companies: &Companies,
     pick: &dyn Fn(&Decision) -> usize,
     weights: &RefCell<Weights>,
-    traces: Option<&RefCell<Vec<Trace>>>,
-) -> Result<(Plan, Vec<LoweredKernel>)> {
+    traced: bool,
+) -> Result<Planned> {
     weights.borrow_mut().start_plan();
     let lowering = Lowering {
         target,
+        choices,
+        companies,
         pick,
-        libraries: &choices.libraries,
         symbols: Symbols::new(graph),
         buffers: RefCell::default(),
         weights,
         kernels: RefCell::default(),
         launches: RefCell::default(),
-        traces,
+        units: RefCell::default(),
+        traces: traced.then(RefCell::default),
     };
     let ports = |ports: &[graph::Port], home: fn(u32) -> Home| -> (Vec<_>, Vec<_>) {
         let port = |(position, port): (u32, &graph::Port)| {
@@ -155,14 +171,12 @@ fn plan_for(
     };
     let (inputs, input_buffers) = ports(graph.inputs(), Home::Input);
     let (outputs, output_buffers) = ports(graph.outputs(), Home::Output);
-    let actions = lowering.lower_variants(graph, variants, [&input_buffers, &output_buffers])?;
-    let mut steps = in_sequence(actions);
-    if choices.schedule == Schedule::Greedy && matches!(target, Target::Cuda(_)) {
-        order::loosen(&mut steps, &lowering.launches.borrow(), &mut 0);
-    }
+    let bodies = lowering.lower_bodies(graph, variants, [&input_buffers, &output_buffers])?;
+    let Staged { steps, stages, places, survey, companies } = staging::stage(&lowering, bodies, variants);
 
-    let Lowering { symbols, buffers, kernels, .. } = lowering;
-    let (buffers, arena_bytes) = arena::place(buffers.into_inner(), &steps, &symbols);
+    let Lowering { symbols, buffers, kernels, traces, .. } = lowering;
+    let shares_memory = !matches!(choices.purpose, Purpose::TimingStages(_));
+    let (buffers, arena_bytes) = arena::place(buffers.into_inner(), &steps, &symbols, shares_memory);
     let kernels = kernels.into_inner().list;
     let (symbols, derived) = symbols.finish();
     let names = kernels.iter().map(|kernel| kernel.name.clone()).collect();
@@ -176,22 +190,26 @@ fn plan_for(
         arena_bytes,
         kernels: names,
         steps,
+        stages,
     };
-    Ok((plan, kernels))
+    let traces = Trace::moved(traces.unwrap_or_default().into_inner(), &places);
+    Ok(Planned { plan, kernels, survey, companies, traces })
 }
 
 /// What a graph and its subgraphs add to.
 struct Lowering<'a> {
     target: &'a Target,
+    choices: &'a Choices,
+    companies: &'a Companies,
     pick: &'a dyn Fn(&Decision) -> usize,
-    libraries: &'a Libraries,
     symbols: Symbols,
     buffers: RefCell<Vec<Request>>,
     weights: &'a RefCell<Weights>,
     kernels: RefCell<Kernels>,
-    /// They are made in the order of [`Plan::launches`].
+    /// They are made in the order that [`Plan::launches`] has until the stages change it.
     launches: RefCell<Vec<Demand>>,
-    traces: Option<&'a RefCell<Vec<Trace>>>,
+    units: RefCell<Vec<Unit>>,
+    traces: Option<RefCell<Vec<Trace>>>,
 }
 
 /// A buffer, which the arena's planner places if it has no home.

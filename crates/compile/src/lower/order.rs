@@ -6,7 +6,7 @@
 use plan::{Action, Step};
 
 /// The most earlier steps that one may overlap.
-const WINDOW: usize = 63;
+pub(super) const WINDOW: usize = 63;
 /// The most bytes that those steps may read and write. Kernels that move more fill the card by themselves.
 const WINDOW_BYTES: i64 = 128 << 20;
 /// A launch further back than this is an ancestor of any step, through those that it must wait for anyway.

@@ -2,13 +2,15 @@
 
 use super::bound::Bound;
 use super::order::HORIZON;
-use super::{Lowering, Trace};
+use super::{Lowering, Trace, units};
+use crate::stages::{Company, Unit};
 use graph::{Graph, Op, Requirement, Type, Value};
-use library::{BufferInfo, Job, Memory, NARROW_LIMIT, Piece, Placement, Recipe};
+use library::{BufferInfo, Decision, Job, Memory, NARROW_LIMIT, Piece, Placement, Recipe};
 use passes::fusion::{Fusion, Housing, MOST_PARTS, Role};
 use plan::{Action, BufferId, Home};
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use tensor::{Expr, Result, Var};
 
 pub(super) struct Scope<'a> {
@@ -34,7 +36,7 @@ impl<'a> Scope<'a> {
         let reads = |graph: &Graph, anchor, position| library::reads(graph, anchor, position, lowering.target);
         let mut fusion = Fusion::new(graph, &reads);
         // A library takes one anchor at a time.
-        if !lowering.libraries.are_forced {
+        if !lowering.choices.libraries.are_forced {
             library::nest(graph, &mut fusion, lowering.target);
         }
         Self {
@@ -108,42 +110,67 @@ impl<'a> Scope<'a> {
 
     /// Gives the job's last launch. Each of its launches waits for the one before.
     fn run_job(&mut self, value: Value, destination: Placement, copies: bool) -> Result<Option<usize>> {
-        let mut last = None;
-        self.requested.get_mut().clear();
-        if !self.graph.ty(value).element_count().is(0) {
-            let pick = self.lowering.pick;
-            let job = Job {
-                graph: self.graph,
-                fusion: &self.fusion,
-                memory: self,
-                pick,
-                value,
-                destination,
-                copies,
-                supplied: None,
-            };
-            let kernels = library::generate_or_offload(&job, self.lowering.target, self.lowering.libraries)?;
-            let first = self.lowering.launches.borrow().len();
-            let requested = self.requested.take();
-            let mut producers: Vec<_> =
-                requested.iter().filter_map(|value| self.producers.get(value)).flatten().copied().collect();
-            if let Some(traces) = &self.lowering.traces {
-                traces.borrow_mut().push(Trace::of(&job, first..first + kernels.len(), &self.lowering.symbols)?);
-            }
-            for (launch, piece) in (first..).zip(kernels) {
-                let producers = std::mem::replace(&mut producers, vec![launch]);
-                let action = match piece {
-                    Piece::Kernel(kernel) => {
-                        kernel.narrow_counts.iter().for_each(|count| self.require_narrow(count));
-                        self.lowering.launch(*kernel, producers)
-                    }
-                    Piece::Call(call) => self.lowering.call(*call, producers),
-                };
-                self.actions.push(action);
-                last = Some(launch);
-            }
+        if self.graph.ty(value).element_count().is(0) {
+            return Ok(None);
         }
+        let (lowering, decided, mut variants) = (self.lowering, RefCell::new(None), Vec::new());
+        let companies = lowering.companies.get(&lowering.units.borrow().len());
+        for &company in companies.map_or(&[Company::Alone][..], Vec::as_slice) {
+            let pick = |decision: &Decision| {
+                let pick = if company.takes_whole_card() { (lowering.pick)(decision) } else { 0 };
+                decided.borrow_mut().get_or_insert_with(|| (decision.clone(), pick));
+                pick
+            };
+            variants.push((company, self.launch_job(value, destination.clone(), copies, company, &pick)?));
+        }
+        let last = variants.iter().flat_map(|(_, launches)| launches.clone()).last();
+        let anchor = self.fusion.anchored(value).filter(|_| !copies).map(|anchored| anchored.anchor);
+        let unit = units::unit(self.graph, value, anchor, decided.into_inner());
+        lowering.units.borrow_mut().extend(last.map(|_| Unit { variants, ..unit }));
         Ok(last)
+    }
+
+    fn launch_job(
+        &mut self,
+        value: Value,
+        destination: Placement,
+        copies: bool,
+        company: Company,
+        pick: &dyn Fn(&Decision) -> usize,
+    ) -> Result<Range<usize>> {
+        self.requested.get_mut().clear();
+        let job = Job {
+            graph: self.graph,
+            fusion: &self.fusion,
+            memory: self,
+            pick,
+            value,
+            destination,
+            copies,
+            supplied: None,
+        };
+        let target = company.share_of(self.lowering.target);
+        let kernels = library::generate_or_offload(&job, &target, &self.lowering.choices.libraries)?;
+        let first = self.lowering.launches.borrow().len();
+        let (launches, requested) = (first..first + kernels.len(), self.requested.take());
+        let mut producers: Vec<_> =
+            requested.iter().filter_map(|value| self.producers.get(value)).flatten().copied().collect();
+        if let Some(traces) = &self.lowering.traces {
+            traces.borrow_mut().push(Trace::of(&job, launches.clone(), &self.lowering.symbols)?);
+        }
+        for (launch, piece) in (first..).zip(kernels) {
+            let producers = std::mem::replace(&mut producers, vec![launch]);
+            let mut action = match piece {
+                Piece::Kernel(kernel) => {
+                    kernel.narrow_counts.iter().for_each(|count| self.require_narrow(count));
+                    self.lowering.launch(*kernel, producers)
+                }
+                Piece::Call(call) => self.lowering.call(*call, producers),
+            };
+            company.adjust(&mut action);
+            self.actions.push(action);
+        }
+        Ok(launches)
     }
 
     fn require_narrow(&mut self, count: &Expr) {

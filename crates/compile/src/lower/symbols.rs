@@ -1,7 +1,7 @@
 //! The plan's table of symbols.
 
 use graph::Graph;
-use plan::{Formula, Symbol, SymbolId};
+use plan::{Bindings, Formula, Symbol, SymbolId};
 use std::cell::RefCell;
 use std::collections::HashMap;
 use tensor::expr::Name;
@@ -27,6 +27,18 @@ impl Symbols {
 
     pub fn known_from_inputs(&self, expr: &Expr) -> bool {
         !expr.any_var(&mut |var| !self.of_inputs.contains_key(var.name()))
+    }
+
+    /// The usual values of the symbols so far, where the inputs have `dimensions`, and whether each is one of those.
+    pub fn usual(&self, dimensions: &[Var]) -> (Bindings, Vec<bool>) {
+        let ids: Vec<_> = dimensions.iter().map(|dimension| self.id(dimension)).collect();
+        let list = self.list.borrow();
+        let (mut usual, mut of_inputs) = (Bindings::new(&list), vec![false; list.len()]);
+        for (id, dimension) in ids.into_iter().zip(dimensions) {
+            usual.set(id, dimension.usual());
+            of_inputs[id as usize] = true;
+        }
+        (usual, of_inputs)
     }
 
     fn add(&self, symbol: Symbol) -> SymbolId {

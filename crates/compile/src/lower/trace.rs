@@ -20,6 +20,16 @@ pub(crate) struct Trace {
 }
 
 impl Trace {
+    /// The traces in their new order, once each launch has gone to its place.
+    pub(super) fn moved(mut traces: Vec<Self>, places: &[usize]) -> Vec<Self> {
+        traces.retain(|trace| !trace.launches.is_empty());
+        for Self { launches, .. } in &mut traces {
+            *launches = places[launches.start]..places[launches.start] + launches.len();
+        }
+        traces.sort_by_key(|trace| trace.launches.end);
+        traces
+    }
+
     pub(super) fn of(job: &Job, launches: Range<usize>, symbols: &Symbols) -> Result<Self> {
         let is_read = |value: Value| {
             job.fusion.role(value) != Role::Inlined

@@ -5,8 +5,9 @@ use super::scope::Scope;
 use super::symbols::input_symbols;
 use super::{Lowering, in_sequence};
 use graph::Graph;
-use plan::{Action, BufferId};
-use tensor::{Expr, Result};
+use plan::{Action, BufferId, Step};
+use std::ops::Range;
+use tensor::{Expr, Result, Var};
 
 /// The model again, with other usual sizes or narrower ranges for its dynamic dimensions.
 #[derive(Clone)]
@@ -17,21 +18,36 @@ pub struct Variant {
     pub suits: Expr,
 }
 
+/// The actions of a variant, or of the model itself.
+pub(super) struct Body {
+    pub actions: Vec<Action>,
+    /// Its inputs' dimensions, with the usual sizes that it is made for.
+    pub dimensions: Vec<Var>,
+    pub units: Range<usize>,
+}
+
 impl Lowering<'_> {
-    /// The actions of the first variant that suits a run, or else those of `graph`.
-    pub(super) fn lower_variants(
+    /// Those of the variants, and last that of `graph`.
+    pub(super) fn lower_bodies(
         &self,
         graph: &Graph,
         variants: &[Variant],
         ports: [&[BufferId]; 2],
-    ) -> Result<Vec<Action>> {
-        let lower =
-            |graph| Scope::new(self, graph, Bound::new(input_symbols(graph).collect())).lower(ports[0], ports[1]);
-        let Some((first, rest)) = variants.split_first() else { return lower(graph) };
-        Ok(vec![Action::If {
-            nonzero: self.formula(&(&first.suits + 1).at_least(0)),
-            then: in_sequence(lower(&first.graph)?),
-            otherwise: in_sequence(self.lower_variants(graph, rest, ports)?),
-        }])
+    ) -> Result<Vec<Body>> {
+        let lower = |graph| {
+            let first = self.units.borrow().len();
+            let actions =
+                Scope::new(self, graph, Bound::new(input_symbols(graph).collect())).lower(ports[0], ports[1])?;
+            Ok(Body { actions, dimensions: input_symbols(graph).collect(), units: first..self.units.borrow().len() })
+        };
+        variants.iter().map(|variant| &variant.graph).chain([graph]).map(lower).collect()
+    }
+
+    /// Runs the body of the first variant that suits a run, or else the last.
+    pub(super) fn choose_among(&self, mut bodies: Vec<Vec<Step>>, variants: &[Variant]) -> Vec<Step> {
+        let usual = bodies.pop().expect("the model itself has a body");
+        variants.iter().zip(bodies).rfold(usual, |otherwise, (variant, then)| {
+            in_sequence(vec![Action::If { nonzero: self.formula(&(&variant.suits + 1).at_least(0)), then, otherwise }])
+        })
     }
 }

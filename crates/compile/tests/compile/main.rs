@@ -5,3 +5,4 @@ mod cpu;
 mod gpu;
 mod offload;
 mod scheduled;
+mod schedules;

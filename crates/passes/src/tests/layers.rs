@@ -1,6 +1,6 @@
 //! Layout, and what joins a convolution or a matrix product.
 
-use super::{check, check_pass};
+use super::check;
 use expect_test::expect;
 
 #[test]
@@ -109,47 +109,6 @@ fn puts_an_epilogue_directly_after_its_product() {
             %8: f32[3*N, 5] = add %7, %6
             %9: f32[N, 3, 5] = reshape %8
             return %9
-        "#]],
-    );
-}
-
-#[test]
-fn merges_projections_with_and_without_bias() {
-    check_pass(
-        crate::merge_siblings,
-        0.0,
-        "graph<N = 0:2:99>(%x: f32[N, 3, 4], %Q: f32[4, 5], %K: f32[4, 2], %Bias: f32[5], %Other: f32[4, 3]) {
-            %a = matmul %x, %Q  %q = add %Bias, %a  %k = matmul %x, %K  %b = matmul %x, %Other  %other = tanh %b
-            return %q, %k, %other }",
-        expect![[r#"
-            %4: f32[N, 3, 7] = matmul %x, %3
-            %7: f32[N, 3, 7] = add %4, %6
-            %8: f32[N, 3, 5] = view %7 [i0, i1, i2]
-            %9: f32[N, 3, 2] = view %7 [i0, i1, i2 + 5]
-            %11: f32[N, 3, 3] = matmul %x, %10
-            %12: f32[N, 3, 3] = tanh %11
-            return %8, %9, %12
-        "#]],
-    );
-}
-
-#[test]
-fn merges_convolutions_with_their_activation() {
-    check_pass(
-        crate::merge_siblings,
-        0.0,
-        "graph(%x: f32[1, 3, 4], %A: f32[1, 4, 5], %B: f32[1, 4, 2]) {
-            %a: f32[1, 3, 5] = conv %x, %A groups 1 [size 1]  %s = sigmoid %a  %t = mul %a, %s  %y = min %t, 0.1
-            %b: f32[1, 3, 2] = conv %x, %B groups 1 [size 1]  %u = sigmoid %b  %v = mul %b, %u  %z = min %v, 0.2
-            return %y, %z }",
-        expect![[r#"
-            %2: f32[1, 3, 7] = conv %x, %1 groups 1 [size 1]
-            %3: f32[1, 3, 7] = sigmoid %2
-            %4: f32[1, 3, 7] = mul %2, %3
-            %7: f32[1, 3, 7] = min %4, %6
-            %8: f32[1, 3, 5] = view %7 [0, i1, i2]
-            %9: f32[1, 3, 2] = view %7 [0, i1, i2 + 5]
-            return %8, %9
         "#]],
     );
 }

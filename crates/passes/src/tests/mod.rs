@@ -3,6 +3,7 @@
 mod algebra;
 mod composites;
 mod layers;
+mod merge;
 mod precision;
 mod random;
 

@@ -1,6 +1,7 @@
 //! Seeded random networks must compute the same after every pass.
 
 use super::{assert_agree, sample, sample_inputs};
+use crate::Merge;
 use fastrand::Rng;
 use graph::{Binary, Builder, Coordinate, Graph, Reduction, Type, Unary, Value, WindowAxis};
 use tensor::{DType, Expr, Result, Shape, Var, shape};
@@ -104,7 +105,7 @@ fn passes_keep_the_meaning_of_random_networks() {
     for seed in 0..500 {
         let graph = Network::generate(seed).unwrap();
         let inputs = sample_inputs(&graph);
-        let merged = crate::merge_siblings(&crate::optimize(graph.clone()).unwrap()).unwrap();
+        let merged = crate::merge_siblings(&crate::optimize(graph.clone()).unwrap(), &|_| Merge::Padded).unwrap();
         assert_agree(&graph, &merged, &inputs, 1e-4);
         let lowered = crate::lower_precision(&merged, DType::F16).unwrap();
         assert_agree(&graph, &lowered, &inputs, 5e-2);
@@ -123,7 +124,7 @@ fn passes_take_a_very_long_chain() -> Result<()> {
     }
     g.output("y", x);
     let graph = g.finish();
-    let merged = crate::merge_siblings(&crate::optimize(graph.clone())?)?;
+    let merged = crate::merge_siblings(&crate::optimize(graph.clone())?, &|_| Merge::Padded)?;
     assert_agree(&graph, &merged, &sample_inputs(&graph), 0.0);
     graph::verify(&crate::lower_precision(&merged, DType::BF16)?)
 }

@@ -43,24 +43,10 @@ pub unsafe fn run(
     scratch: &mut Scratch,
     team: &mut Team,
 ) -> Result<()> {
-    let (Grid::Cpu { .. }, &[tasks, scratch_bytes]) = (&launch.grid, &call.grid[..]) else {
-        return Err(Error::invalid("the engine has CPU code for a GPU launch"));
-    };
-    let tasks = tasks.try_into().map_err(|_| {
-        Error::unsupported(format!("a kernel would have more than {MAX_TASKS} tasks")).help("use smaller inputs")
-    })?;
-    scratch.reserve(scratch_bytes.max(SCRATCH_HEADER))?;
-    let running = Running {
-        kernel,
-        pointers: call.pointers.as_ptr(),
-        dims: call.dims.as_ptr(),
-        scratch: scratch.block.start(),
-        stride: scratch.stride,
-        failure: Mutex::new(None),
-    };
-    team.run(&running, tasks);
-    let failure = *lock(&running.failure);
-    failure.map_or(Ok(()), |failure| Err(failed_check(launch, failure.status as usize, failure.value)))
+    let mut running = Running::new(launch, kernel, call)?;
+    running.take_scratch(scratch, running.scratch_bytes)?;
+    team.run(&running, running.tasks);
+    running.verdict(launch)
 }
 
 #[derive(Clone, Copy)]
@@ -71,7 +57,7 @@ struct Failure {
 }
 
 /// Holds all that a worker needs directly, since each step through a pointer would be a cache miss for it.
-struct Running {
+pub(super) struct Running {
     kernel: CpuKernel,
     pointers: *const *mut u8,
     dims: *const i64,
@@ -79,12 +65,41 @@ struct Running {
     stride: usize,
     /// That of the first task that failed, so that the message does not depend on timing.
     failure: Mutex<Option<Failure>>,
+    pub tasks: u32,
+    pub scratch_bytes: usize,
 }
 
 // SAFETY: a launch's tasks write disjoint parts of its buffers, and each thread has its own scratch memory.
 unsafe impl Sync for Running {}
 
 impl Running {
+    /// It may run once it has scratch memory, under the conditions of [`run`].
+    pub fn new(launch: &Launch, kernel: CpuKernel, call: &Call) -> Result<Self> {
+        let (Grid::Cpu { .. }, &[tasks, scratch_bytes]) = (&launch.grid, &call.grid[..]) else {
+            return Err(Error::invalid("the engine has CPU code for a GPU launch"));
+        };
+        let tasks = tasks.try_into().map_err(|_| {
+            Error::unsupported(format!("a kernel would have more than {MAX_TASKS} tasks")).help("use smaller inputs")
+        })?;
+        let (pointers, dims, failure) = (call.pointers.as_ptr(), call.dims.as_ptr(), Mutex::new(None));
+        Ok(Self { kernel, pointers, dims, scratch: std::ptr::null_mut(), stride: 0, failure, tasks, scratch_bytes })
+    }
+
+    /// The memory moves if a later call asks for more `bytes`.
+    pub fn take_scratch(&mut self, scratch: &mut Scratch, bytes: usize) -> Result<()> {
+        scratch.reserve(bytes.max(SCRATCH_HEADER))?;
+        (self.scratch, self.stride) = (scratch.block.start(), scratch.stride);
+        Ok(())
+    }
+
+    pub fn has_failed(&self) -> bool {
+        lock(&self.failure).is_some()
+    }
+
+    pub fn verdict(&self, launch: &Launch) -> Result<()> {
+        lock(&self.failure).map_or(Ok(()), |failure| Err(failed_check(launch, failure.status as usize, failure.value)))
+    }
+
     fn scratch(&self, thread: usize) -> *mut u8 {
         self.scratch.wrapping_add(thread * self.stride)
     }

@@ -6,6 +6,7 @@ mod library;
 mod limits;
 mod memory;
 mod pool;
+mod stage;
 mod trains;
 
 pub(crate) use limits::Gauge;
@@ -18,14 +19,16 @@ use crate::engine::Loaded;
 use crate::executor::Executor;
 use crate::external::{Invocation, Routines};
 use crate::inputs::{self, Inputs};
+use crate::program::{Instruction, Program};
 use denormals::FlushDenormals;
 use launch::Scratch;
 use library::Library;
 use memory::{Block, Spare};
 use plan::{ALIGNMENT, CpuKernel, EngineFile, Launch};
 use pool::{Pool, Roster, Team};
+use stage::Pending;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use tensor::{DType, Error, Result, Tensor};
 
 /// An engine's loaded code, and the threads that run it.
@@ -58,6 +61,7 @@ pub(crate) struct Runner {
     scratch: Scratch,
     roster: Roster,
     routines: Routines,
+    pending: Pending,
     /// Room for an aligned copy of each input.
     copies: Vec<Block>,
     /// One for each output.
@@ -75,13 +79,15 @@ impl Runner {
             scratch: Scratch::new(kernels.threads()),
             roster: Roster::default(),
             routines: Routines::new(&engine.libraries),
+            pending: Pending::default(),
             copies: plan.inputs.iter().map(|_| Block::default()).collect(),
             spares: plan.outputs.iter().map(|_| Spare::default()).collect(),
             weights: None,
         }
     }
 
-    pub fn run(&mut self, engine: &Loaded, inputs: Inputs, observers: Observers) -> Result<Vec<Tensor>> {
+    /// Leaves the outputs in their blocks.
+    pub fn run_in_place(&mut self, engine: &Loaded, inputs: Inputs, observers: Observers) -> Result<()> {
         inputs::bind_tensors(engine, inputs, &mut self.executor.symbols)?;
         for (position, (span, copy)) in self.executor.buffers.inputs.iter_mut().zip(&mut self.copies).enumerate() {
             let tensor = inputs(position);
@@ -96,7 +102,11 @@ impl Runner {
         for (output, spare) in self.executor.buffers.outputs.iter_mut().zip(&self.spares) {
             output.block = spare.take();
         }
-        self.execute(engine, observers)?;
+        self.execute(engine, &engine.program, observers)
+    }
+
+    pub fn run(&mut self, engine: &Loaded, inputs: Inputs, observers: Observers) -> Result<Vec<Tensor>> {
+        self.run_in_place(engine, inputs, observers)?;
         let Executor { symbols, buffers, .. } = &mut self.executor;
         let outputs = engine.file.plan().outputs.iter().zip(&mut buffers.outputs).zip(&self.spares);
         let outputs = outputs.map(|((port, output), spare)| {
@@ -107,18 +117,29 @@ impl Runner {
         outputs.collect()
     }
 
-    fn execute(&mut self, engine: &Loaded, observers: Observers) -> Result<()> {
+    /// Times an excerpt on the memory that [`Self::run_in_place`] left, whose inputs must still be there.
+    pub fn time_excerpt(&mut self, engine: &Loaded, program: &Program, runs: usize) -> Result<Vec<Duration>> {
+        let starts = (0..=runs).map(|_| Instant::now());
+        let times = starts.map(|start| self.execute(engine, program, Observers::default()).map(|()| start.elapsed()));
+        Ok(times.collect::<Result<Vec<_>>>()?.split_off(1))
+    }
+
+    fn execute(&mut self, engine: &Loaded, program: &Program, observers: Observers) -> Result<()> {
         let _mode = FlushDenormals::new();
+        self.pending.clear();
         let mut run = Run {
             entries: &self.kernels.entries,
             weights: self.weights.unwrap_or(Span::of(engine.file.weights())),
             scratch: &mut self.scratch,
             routines: &mut self.routines,
             threads: self.kernels.threads(),
+            program,
+            // A watcher looks at each launch's results.
+            pending: observers.watcher.is_none().then_some(&mut self.pending),
             team: Team::new(&self.kernels.pool, &mut self.roster),
             timings: observers.timings.map(|timings| (timings, Instant::now())),
         };
-        self.executor.execute(engine, &mut run, observers.watcher)
+        self.executor.execute_program(engine, program, &mut run, observers.watcher)
     }
 }
 
@@ -139,6 +160,8 @@ struct Run<'a> {
     scratch: &'a mut Scratch,
     routines: &'a mut Routines,
     threads: usize,
+    program: &'a Program,
+    pending: Option<&'a mut Pending>,
     team: Team<'a>,
     /// With the time at which the run began.
     timings: Option<(&'a mut Vec<Timing>, Instant)>,
@@ -166,6 +189,18 @@ impl Device for Run<'_> {
     }
 
     unsafe fn launch(&mut self, step: usize, launch: &Launch, call: &Call) -> Result<()> {
+        if let (Instruction::Launch(site), Some(pending)) = (&self.program.instructions[step], &mut self.pending)
+            && let Some(member) = site.member
+        {
+            pending.push(launch, self.entries[launch.kernel as usize], call, member)?;
+            let timings = self.timings.as_mut().map(|(timings, began)| (&mut timings[..], *began));
+            // SAFETY: the caller vouched for each call, which the executor leaves alone until its launch comes again.
+            return if member.ends_stage {
+                unsafe { pending.run(self.scratch, &mut self.team, timings) }
+            } else {
+                Ok(())
+            };
+        }
         let start = self.timings.as_ref().map(|(_, began)| began.elapsed());
         // SAFETY: the caller vouches for the call, and the scratch memory was made for this engine's pool.
         unsafe {

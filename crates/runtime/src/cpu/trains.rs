@@ -68,7 +68,7 @@ impl Track for Trains {
             let start = Instant::now();
             for set in &self.sets {
                 self.runner.weights = Some(set.lend_to(&mut self.runner.executor.buffers));
-                self.runner.execute(engine, Observers::default())?;
+                self.runner.execute(engine, &engine.program, Observers::default())?;
             }
             Ok(start.elapsed())
         };

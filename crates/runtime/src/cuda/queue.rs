@@ -145,6 +145,13 @@ impl Queue {
         })
     }
 
+    fn graph(&self, program: &Program) -> Result<Graph> {
+        let mut builder = GraphBuilder::new(self.kernels.card)?;
+        // SAFETY: the graph is launched only in place of an equal batch.
+        self.for_each(program, |work, after| unsafe { builder.add(work, after) })?;
+        builder.finish()
+    }
+
     /// Gives the graph, if the batch was submitted as one.
     fn submit(&mut self, program: &Program, is_timed: bool) -> Result<Option<Rc<Graph>>> {
         let (known, is_new) = self.history.visit(&self.batch);
@@ -155,10 +162,8 @@ impl Queue {
                 return self.for_each(program, |work, _| unsafe { work.submit(self.stream) }).map(|()| None);
             }
             None => {
-                let mut builder = GraphBuilder::new(self.kernels.card)?;
-                // SAFETY: the graph is launched only in place of an equal batch.
-                self.for_each(program, |work, after| unsafe { builder.add(work, after) })?;
-                self.history.visit(&self.batch).0.insert(builder.finish()?.into()).clone()
+                let graph = self.graph(program)?;
+                self.history.visit(&self.batch).0.insert(graph.into()).clone()
             }
         };
         // SAFETY: the graph does what the batch does.
@@ -193,6 +198,11 @@ impl Run<'_> {
     pub fn finish(mut self) -> Result<Option<Rc<Graph>>> {
         self.barrier()?;
         Ok(self.graph.filter(|_| self.batches == 1 && self.program.is_straight))
+    }
+
+    /// Gives the last batch as a graph instead of submitting it.
+    pub fn into_graph(self) -> Result<Graph> {
+        self.queue.graph(self.program)
     }
 
     /// A library may time its alternatives on the real operands, so the steps before it are submitted first.

@@ -11,7 +11,7 @@ use crate::device::{Device, Memory, Span};
 use crate::engine::Loaded;
 use crate::executor::Executor;
 use crate::inputs::{self, Inputs};
-use crate::program::Varies;
+use crate::program::{Program, Varies};
 use crate::symbols::Stamp;
 use cudarc::driver::sys;
 use plan::{Plan, Port};
@@ -85,6 +85,17 @@ impl Runner {
         self.with_inputs(engine, inputs, |this| unsafe {
             time_on(card, stream, runs, || this.execute(engine, Observers::default()))
         })
+    }
+
+    /// Times a graph of an excerpt, on the memory that the last run left.
+    pub fn time_excerpt(&mut self, engine: &Loaded, program: &Program, runs: usize) -> Result<Vec<Duration>> {
+        let (stream, _current) = (self.stream.handle, self.card.enter()?);
+        let mut run = self.queue.begin(program, None)?;
+        self.executor.execute_program(engine, program, &mut run, None)?;
+        let graph = run.into_graph()?;
+        // SAFETY: the stream is ours, and no memory moves until it has been waited for.
+        let times = unsafe { time_on(self.card, stream, runs, || graph.launch(stream)) };
+        self.queue.wait(program).and(times)
     }
 
     /// Uploads the inputs, lets `submit` add to the runner's own stream, and waits for all of it even after an error.

@@ -1,5 +1,6 @@
 mod allocations;
 mod plans;
+mod stages;
 
 use plan::{Action, CodeKind, Home, Plan};
 use plans::*;

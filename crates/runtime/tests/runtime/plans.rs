@@ -63,6 +63,7 @@ pub fn plan(inputs: Vec<Port>, output: Port, buffers: Vec<Buffer>, actions: Vec<
         arena_bytes: formula(symbol("n") * 4 + 256),
         kernels: KERNELS.map(String::from).into(),
         steps: steps(actions),
+        stages: Default::default(),
     }
 }
 

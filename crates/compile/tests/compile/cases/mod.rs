@@ -69,6 +69,7 @@ families! {
     SCALED_PRODUCT patterns::scaled_product,
     BYTE_PRODUCT patterns::byte_product,
     GROUPED_ATTENTION patterns::grouped_attention,
+    BRANCHES networks::branches,
 }
 
 impl Family {

@@ -20,6 +20,38 @@ pub fn network(d: &mut Draft) -> Result<()> {
     Ok(())
 }
 
+/// Modules like Inception's: sibling convolutions, some with a second behind them, and their concatenation.
+pub fn branches(d: &mut Draft) -> Result<()> {
+    let shape = [d.size(2), d.count(6).into(), d.count(6).into(), 8.into()];
+    let mut x = d.input(d.float, &shape, Fill::Within(1.0));
+    for _ in 0..2 {
+        let branch = |d: &mut Draft| (0..d.pick(&[1, 1, 2])).try_fold(x, |x, _| same_size_layer(d, x));
+        let parts = (0..d.rng.usize(2..5)).map(|_| branch(d)).collect::<Result<Vec<_>>>()?;
+        x = d.g.concat(&parts, 3)?;
+    }
+    d.output(x, Closeness::Overall(10.0));
+    Ok(())
+}
+
+fn same_size_layer(d: &mut Draft, x: Value) -> Result<Value> {
+    let (shape, [height, width]) = (d.g.shape(x).to_vec(), d.pick(&[[1, 1], [1, 1], [1, 3], [3, 1], [2, 3]]));
+    let along = |size: i64, length: &Expr| WindowAxis {
+        size,
+        stride: 1,
+        dilation: 1,
+        before: (size / 2).into(),
+        outputs: length.clone(),
+    };
+    let (channels, filters) = (shape[3].usual(), d.pick(&[8, 8, 16, 5]));
+    let weights = d.weights(d.float, &[height, width, channels, filters].map(Expr::from), height * width * channels);
+    let (y, bias) = (
+        d.g.conv(x, weights, vec![along(height, &shape[1]), along(width, &shape[2])], 1)?,
+        d.weights(d.float, &[filters.into()], 4),
+    );
+    let y = d.g.add(y, bias)?;
+    d.g.binary_with(Binary::Max, y, 0)
+}
+
 fn layer(d: &mut Draft, x: Value, earlier: &[Value]) -> Result<Value> {
     let (shape, axis) = (d.g.shape(x).to_vec(), d.rng.usize(1..4));
     let (mut resized, op) = (shape.clone(), d.pick(&[Binary::Add, Binary::Sub, Binary::Mul, Binary::Max]));

@@ -4,9 +4,8 @@ mod collectives;
 mod constructs;
 mod nvrtc;
 mod on_card;
-mod overlap;
 mod portable;
-mod simulated;
+pub mod simulated;
 
 use crate::cases::{Batch, Family};
 use graph::Graph;

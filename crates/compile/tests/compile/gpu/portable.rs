@@ -15,7 +15,7 @@ fn the_plan_of_nvrtc_ptx_finds_its_weights() {
     assert_eq!(file.code().iter().map(|code| &code.arch).collect::<Vec<_>>(), ["sm_90", "sm_80"]);
     file.adopt_plan_of(1);
 
-    let passes = pipeline(&settings.target, None);
+    let passes = pipeline(&settings.target, None, &settings.choices);
     let graph = passes.iter().try_fold(batch.graph.clone(), |graph, pass| pass.apply(&graph)).unwrap();
     let portable = lower(graph, &Target::Cuda(Gpu::PORTABLE)).unwrap();
     assert_eq!(file.plan().kernels, portable.plan.kernels);

@@ -93,6 +93,10 @@ impl<'a> Team<'a> {
         Self { pool, workers: &mut roster.0 }
     }
 
+    pub fn most_threads(&self) -> usize {
+        self.pool.threads
+    }
+
     /// Runs tasks `0..count` and returns when all have finished.
     pub fn run(&mut self, tasks: &dyn Tasks, count: u32) {
         if count > 1 {
