@@ -1,37 +1,66 @@
+#!/usr/bin/env python3
 """Compare what `--tune` picks for a model's largest problems with a sweep of all their configurations.
 
-Every configuration is timed within the whole model, by `tilewright profile`. The quickest few are then timed again
-beside the tuner's pick, so that no lucky timing counts as the best. Options after `--` go to every build.
+Every configuration is timed within the whole model, in runs that alternate with the tuned engine's. The quickest few
+are then timed again, so that no lucky timing counts as the best. Options after `--` go to every build.
+It needs no Python package.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
+from typing import Any
 
 from tables import table
 
-FINALISTS = 3
+FINALISTS = 2
 MOST_BEHIND = 1.03
 MOST_SLOWED = 1.02
+BURST_MS = 20
 
 Picks = dict[str, str]
 """A configuration for each of some problems."""
 
 
-@dataclass
-class Timing:
-    problems: dict[str, float]
-    picks: Picks
-    whole: float
+class Engine:
+    """One that stays loaded in `tilewright bench --paced`."""
+
+    def __init__(self, process: subprocess.Popen[str]) -> None:
+        assert process.stdin and process.stdout
+        self.requests, self.answers = process.stdin, process.stdout
+        self.answers.readline()
+        self.picks: Picks = {}
+
+    def ask(self, request: object) -> Any:
+        print(json.dumps(request), file=self.requests, flush=True)
+        return json.loads(self.answers.readline() or sys.exit("`tilewright bench` has stopped"))
+
+    def microseconds(self) -> dict[str, float]:
+        """Run once, and return each problem's time."""
+        times: dict[str, float] = defaultdict(float)
+        for title, time in self.ask("launches")["launches"]:
+            problem, _, self.picks[problem] = title.rpartition(" ")
+            times[problem] += time
+        return times
+
+    def whole_ms(self) -> float:
+        return float(median(self.ask({"burst": BURST_MS})["times_ms"]))
+
+    def ratios(self, other: Engine, problems: list[str], pairs: int) -> dict[str, float]:
+        """Return each problem's time as a multiple of the other engine's."""
+        runs = [(self.microseconds(), other.microseconds()) for _ in range(pairs)]
+        return {problem: median(own[problem] / others[problem] for own, others in runs) for problem in problems}
 
 
 @dataclass
@@ -40,93 +69,75 @@ class Model:
     file: Path
     folder: Path
 
-    def call(self, *words: object) -> str:
-        command = [self.args.binary, *map(str, words), "-q"]
-        return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-
-    def options(self, name: str) -> list[object]:
-        return ["--target", self.args.target, "--records", self.folder / f"{name}.txt", *self.args.options]
+    def call(self, command: str, records: str, *words: object) -> str:
+        options = ["--target", self.args.target, "--records", self.folder / f"{records}.txt", *self.args.options]
+        line = [self.args.binary, command, self.file, "-q", *options, *words]
+        return subprocess.run(list(map(str, line)), stdout=subprocess.PIPE, text=True, check=True).stdout
 
     def candidates(self) -> dict[str, list[str]]:
         found = defaultdict(list)
-        for line in self.call("inspect", self.file, "--emit", "choices", *self.options("none")).splitlines():
-            if line:
-                problem, configuration, _ = line.split(" | ")
-                found[problem].append(configuration)
+        for line in filter(None, self.call("inspect", "tuned", "--emit", "choices").splitlines()):
+            problem, configuration, _ = line.split(" | ")
+            found[problem].append(configuration)
         return found
 
-    def build(self, name: str, picks: Picks, *options: object) -> Path:
-        lines = (f"{self.args.arch} | {problem} | {pick} | 0 |\n" for problem, pick in picks.items())
-        (self.folder / f"{name}.txt").write_text("".join(lines))
+    def build(self, name: str, records: str, *options: object) -> Path:
+        (self.folder / f"{name}.txt").write_text(records)
         engine = self.folder / f"{name}.engine"
-        self.call("build", self.file, "-o", engine, "--arch", self.args.arch, *self.options(name), *options)
+        self.call("build", name, "-o", engine, "--arch", self.args.arch, *options)
         return engine
 
-    def time(self, engine: Path) -> Timing:
-        report = json.loads(self.call("profile", engine, "--json", "--iterations", self.args.iterations))
-        timing = Timing(defaultdict(float), {}, 0.0)
-        for launch in report["launches"]:
-            problem, _, timing.picks[problem] = launch["title"].rpartition(" ")
-            timing.problems[problem] += launch["median_us"]
-            timing.whole += launch["median_us"]
-        return timing
+    @contextmanager
+    def load(self, engine: Path) -> Iterator[Engine]:
+        command = [self.args.binary, "bench", str(engine), "--paced", "-q"]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+            yield Engine(process)
+        engine.unlink()
 
-    def whole_ms(self, engine: Path) -> float:
-        return float(json.loads(self.call("bench", engine, "--json", "--iterations", self.args.iterations))["median_ms"])
-
-    def sweep(self, candidates: dict[str, list[str]]) -> dict[str, list[str]]:
-        """Each problem's configurations, the quickest first. An engine tries one for every problem at once."""
-        times: dict[str, dict[str, list[float]]] = {problem: defaultdict(list) for problem in candidates}
+    def sweep(self, tuned: Engine, candidates: dict[str, list[str]], pairs: int) -> dict[str, dict[str, float]]:
+        """Return each configuration's time over the tuned one's. An engine tries one for every problem at once."""
+        records = (self.folder / "tuned.txt").read_text()
+        found: dict[str, dict[str, list[float]]] = {problem: defaultdict(list) for problem in candidates}
 
         def build(number: int) -> Path:
-            return self.build(f"sweep{number}", {key: names[number % len(names)] for key, names in candidates.items()})
+            picks = {problem: names[number % len(names)] for problem, names in candidates.items()}
+            lines = (f"{self.args.arch} | {problem} | {pick} | 0 |\n" for problem, pick in picks.items())
+            return self.build(f"sweep{number}", records + "".join(lines))
 
         count = max(map(len, candidates.values()))
         for first in range(0, count, self.args.jobs):
             with ThreadPoolExecutor() as pool:
-                engines = list(pool.map(build, range(first, min(first + self.args.jobs, count))))
-            for engine in engines:
-                timing = self.time(engine)
-                engine.unlink()
-                for problem, known in times.items():
-                    known[timing.picks[problem]].append(timing.problems[problem])
-        return {problem: sorted(known, key=lambda name: min(known[name])) for problem, known in times.items()}
+                files = list(pool.map(build, range(first, min(first + self.args.jobs, count))))
+            for file in files:
+                with self.load(file) as engine:
+                    for problem, ratio in engine.ratios(tuned, list(candidates), pairs).items():
+                        found[problem][engine.picks[problem]].append(ratio)
+        return {problem: {name: median(each) for name, each in known.items()} for problem, known in found.items()}
 
 
 def study(model: Model) -> tuple[list[dict[str, str]], dict[str, str], bool]:
-    """A row for each problem, one for the whole model, and whether all are within their limits."""
-    args, candidates = model.args, model.candidates()
-    untuned, tuned = model.build("untuned", {}), model.build("tuned", {}, "--tune", args.seconds)
-    shares = model.time(untuned).problems
-    problems = sorted(candidates, key=lambda problem: -shares[problem])[: args.problems]
-    ranked = model.sweep({problem: candidates[problem] for problem in problems})
-    finalists = [
-        model.build(f"final{place}", {problem: names[place % len(names)] for problem, names in ranked.items()})
-        for place in range(FINALISTS)
-    ]
-    rounds = [[model.time(engine) for engine in [tuned, untuned, *finalists]] for _ in range(args.rounds)]
-    rows, is_within = [], True
-    for problem in problems:
-        times = defaultdict(list)
-        for timing in (timing for timings in rounds for timing in timings):
-            times[timing.picks[problem]].append(timing.problems[problem])
-        # Other work on the machine only ever adds time.
-        least = {name: statistics.mean(sorted(each)[: max(1, len(each) // 2)]) for name, each in times.items()}
-        best = min(least, key=least.__getitem__)
-        picked, estimated = (timing.picks[problem] for timing in rounds[0][:2])
-        is_within &= least[picked] <= MOST_BEHIND * least[best]
-        rows.append(
-            {
-                "problem": problem,
-                "configurations": str(len(candidates[problem])),
-                "best": best,
-                "tuned": picked,
-                "untuned / best": f"{least[estimated] / least[best]:.3f}",
-                "tuned / best": f"{least[picked] / least[best]:.3f}",
-            }
-        )
-    ratio = statistics.median(model.whole_ms(tuned) / model.whole_ms(untuned) for _ in range(args.rounds))
-    return rows, {"model": model.file.parent.name, "tuned / untuned": f"{ratio:.3f}"}, is_within and ratio <= MOST_SLOWED
+    """Return a row for each problem, one for the whole model, and whether all are within their limits."""
+    args = model.args
+    # The tuner starts from an empty cache, as a user's does.
+    tuned_file = model.build("tuned", "", "--tune", args.seconds, "--cache-dir", model.folder / "cache")
+    candidates = model.candidates()
+    with model.load(tuned_file) as tuned:
+        shares = Counter(tuned.microseconds())
+        problems = [problem for problem, _ in shares.most_common() if problem in candidates][: args.problems]
+        others = {key: [name for name in candidates[key] if name != tuned.picks[key]] for key in problems}
+        swept = model.sweep(tuned, others, args.pairs)
+        finalists = {problem: sorted(known, key=known.__getitem__)[:FINALISTS] for problem, known in swept.items()}
+        finals = model.sweep(tuned, finalists, args.final_pairs)
+        with model.load(model.build("untuned", "")) as untuned:
+            whole = median(tuned.whole_ms() / untuned.whole_ms() for _ in range(args.final_pairs))
+    rows, is_within = [], whole <= MOST_SLOWED
+    for problem, known in finals.items():
+        known[tuned.picks[problem]] = 1.0
+        best = min(known, key=known.__getitem__)
+        is_within &= MOST_BEHIND * known[best] >= 1
+        row = {"problem": problem, "configurations": str(len(candidates[problem])), "tuned": tuned.picks[problem]}
+        rows.append(row | {"best": best, "tuned / best": f"{1 / known[best]:.3f}"})
+    return rows, {"model": model.file.parent.name, "tuned / untuned": f"{whole:.3f}"}, is_within
 
 
 def cpu_arch() -> str:
@@ -142,8 +153,8 @@ def main() -> None:
     parser.add_argument("--arch", help="by default the best of this machine's CPU, or sm_90")
     parser.add_argument("--seconds", type=int, default=60, help="the tuner's budget for each model")
     parser.add_argument("--problems", type=int, default=5, help="for each model")
-    parser.add_argument("--iterations", type=int, default=10, help="runs in each timing")
-    parser.add_argument("--rounds", type=int, default=8, help="timings of each finalist")
+    parser.add_argument("--pairs", type=int, default=5, help="of runs, for each configuration")
+    parser.add_argument("--final-pairs", type=int, default=25, help="of runs, for each finalist and the whole")
     parser.add_argument("--jobs", type=int, default=1, help="engines that are built at once")
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     args = parser.parse_args(sys.argv[1:split])

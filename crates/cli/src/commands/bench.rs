@@ -53,6 +53,8 @@ pub fn main(args: &Args) -> Outcome {
 enum Request {
     /// One discarded run, then timed ones for so many milliseconds.
     Burst(u64),
+    /// One run, with the title and the microseconds of each launch.
+    Launches,
     /// Writes a run's outputs into a folder.
     Save(PathBuf),
     Limits,
@@ -66,6 +68,12 @@ fn serve(subject: &mut Subject) -> Outcome {
                 subject.run()?;
                 let span = Span { runs: 1, time: Duration::from_millis(milliseconds) };
                 json!({"times_ms": subject.time(span)?})
+            }
+            Request::Launches => {
+                let timings = subject.time_launches()?;
+                let titles: Vec<_> = subject.engine.plan().launches().map(|launch| &launch.about.title).collect();
+                let times = timings.iter().map(|timing| (titles[timing.launch], timing.duration.as_secs_f64() * 1e6));
+                json!({"launches": times.collect::<Vec<_>>()})
             }
             Request::Save(folder) => {
                 let outputs = subject.run()?;
