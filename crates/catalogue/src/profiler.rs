@@ -20,8 +20,8 @@ use tensor::{Error, ErrorKind, Result, Tensor};
 /// Problems are prepared together, and kernels loaded together, up to about so much memory.
 const BYTES_AT_ONCE: f64 = (2_u64 << 30) as f64;
 const KERNELS_AT_ONCE: usize = 16;
-/// How long a library's threads may stay busy after its last call.
-const SPINNING: Duration = Duration::from_millis(60);
+/// How long a library's threads may stay busy after its last call. OpenBLAS's spin for 2²⁸ cycles.
+const SPINNING: Duration = Duration::from_millis(150);
 
 pub type Simulator = fn(&Lowered, &[Tensor], &Gpu) -> Result<Vec<Tensor>>;
 

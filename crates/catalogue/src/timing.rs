@@ -45,10 +45,12 @@ impl Timer {
     pub(crate) fn in_turns(self, repeaters: &mut [&mut Repeater], pause: Duration) -> Result<Vec<Time>> {
         let (start, mut turns) = (Instant::now(), vec![Vec::new(); repeaters.len()]);
         let mut least = vec![f64::INFINITY; repeaters.len()];
-        while turns[0].len() < LEAST_TURNS || start.elapsed() / (repeaters.len() as u32) < self.span {
+        while turns[0].len() < LEAST_TURNS
+            || start.elapsed() / (repeaters.len() as u32) < self.span + pause * turns[0].len() as u32
+        {
             for ((repeater, turns), least) in repeaters.iter_mut().zip(&mut turns).zip(&mut least) {
                 std::thread::sleep(pause);
-                let seconds = repeater.time(TURN.max(pause).min(self.span / LEAST_TURNS as u32))?;
+                let seconds = repeater.time(TURN.max(pause / 3).min(self.span / LEAST_TURNS as u32))?;
                 *least = seconds.iter().copied().fold(*least, f64::min);
                 turns.push(median(seconds));
             }
