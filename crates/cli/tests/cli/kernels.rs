@@ -16,6 +16,15 @@ fn kernels_are_verified_and_timed_beside_each_other() {
 }
 
 #[test]
+fn streamed_rows_are_right_past_whole_tiles_and_chunks() {
+    let line = "kernels gemm --m 263 --n 140 --k 515 --packed no,yes --kernels *_streamed --best 1 --time 0 --json";
+    let arch = if cfg!(target_arch = "x86_64") { "avx2" } else { "neon" };
+    let report = Sandbox::new().run(&format!("{line} --arch {arch}")).prints(&[]).json();
+    let statuses: Vec<_> = report["kernels"].as_array().unwrap().iter().map(|row| &row["status"]).collect();
+    assert_eq!(statuses, ["passed"; 2]);
+}
+
+#[test]
 fn a_file_takes_what_its_lines_leave_out_from_the_command() {
     let sandbox = Sandbox::new();
     let text = "\u{feff}# two\r\ngemm --m 8:16:8 --count 3 # small\r\n\r\nreduce --length 9\r\ngemm --m 32 --type bf16";

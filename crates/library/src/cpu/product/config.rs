@@ -16,6 +16,8 @@ pub(super) struct Config {
     pub depth_limit: i64,
     /// Whether a task fetches the next weights as it goes.
     pub prefetches: bool,
+    /// See [`super::stream`].
+    pub streams_rows: bool,
     /// Whether a right operand that is no weight is copied into panels.
     pub copies: bool,
     /// See [`super::split`].
@@ -34,6 +36,12 @@ const ROWS_PER_COPY: i64 = 1024;
 const MIN_STEPS: i64 = 512;
 /// Chunks cost no parallelism, and so can be longer.
 const CHUNK_STEPS: i64 = 1024;
+/// A chunk in which a tile's rows and a panel fit the nearest cache together.
+const STREAMED_STEPS: i64 = 256;
+/// Streamed rows should meet this many panels, to pay for their copy.
+const LEAST_STREAMED_PANELS: i64 = 8;
+/// From this many second-level caches on, a task's rows are too large to wait in the third for its next task.
+const CACHES_OF_ROWS: i64 = 12;
 /// Tasks beyond this many are not worth any added work.
 const ENOUGH_TASKS: i64 = 16;
 /// Up to this many tiles of rows do not pay for a copy of the right operand.
@@ -89,6 +97,10 @@ impl Config {
             right if sizes.suits_reading_in_place(right.is_stored) => (sizes.in_place(), Some(sizes.for_copies())),
             _ => (sizes.for_copies(), Some(sizes.in_place())),
         };
+        let (own, other) = match sizes.streamed(core, layout) {
+            Some(streamed) if !layout.right.is_constant && sizes.has_distant_rows() => (streamed, Some(own)),
+            streamed => (own, other.filter(|_| streamed.is_none()).or(streamed)),
+        };
         // Weights are fetched ahead for one panel only.
         let most_panels = if layout.right.is_constant && sizes.depth > own.depth_limit { 1 } else { sizes.panels };
         let mut variants = Vec::new();
@@ -127,6 +139,7 @@ impl<'a> Sizes<'a> {
             panels_per_task: ceil_div(self.panels, column_blocks.clamp(1, self.panels)),
             depth_limit: self.l2 / 4 / self.step_bytes,
             prefetches: false,
+            streams_rows: false,
             copies: true,
             parts: 1,
         }
@@ -181,6 +194,27 @@ impl<'a> Sizes<'a> {
         let row_blocks = least_row_blocks.max(self.tasks.min(ENOUGH_TASKS / 2) / (column_blocks * parts));
         let config = self.config(row_blocks, column_blocks);
         self.for_any_rows(Config { depth_limit: room / config.panels_per_task, parts, ..config })
+    }
+
+    /// For a large matrix product whose left operand lies in rows.
+    fn streamed(&self, core: &Core, layout: &Layout) -> Option<Config> {
+        let Product { window, is_paired, dtype, .. } = *self.product;
+        let is_plain = window.is_none() && !is_paired && dtype == dtype.computed_as();
+        let has_rows = layout.left.is_stored && layout.left.along_depth;
+        let is_large = self.rows > FEW_ROWS && self.depth > 2 * STREAMED_STEPS && self.panels >= LEAST_STREAMED_PANELS;
+        let chunk_bytes = STREAMED_STEPS * self.step_bytes;
+        if !(is_plain && has_rows && is_large && chunk_bytes <= core.cpu.l1_bytes as i64 / 2) {
+            return None;
+        }
+        let row_blocks = ceil_div(self.rows, ROWS_PER_COPY);
+        let wanted = (self.tasks / 2 / row_blocks).min(self.panels / LEAST_STREAMED_PANELS);
+        let column_blocks = ceil_div(self.panels, self.l2 * 3 / 8 / chunk_bytes).max(wanted);
+        let row_blocks = row_blocks.max(self.tasks.min(ENOUGH_TASKS / 2) / column_blocks);
+        Some(Config { streams_rows: true, depth_limit: STREAMED_STEPS, ..self.config(row_blocks, column_blocks) })
+    }
+
+    fn has_distant_rows(&self) -> bool {
+        self.rows.min(ROWS_PER_COPY) * self.depth * self.size >= CACHES_OF_ROWS * self.l2
     }
 
     fn suits_reading_in_place(&self, is_stored: bool) -> bool {

@@ -9,6 +9,7 @@ use super::depth::{Chunk, Depth};
 use super::left::{Block, Left};
 use super::masks::Masks;
 use super::split::{Span, Split};
+use super::stream::Stream;
 use super::{Layout, Panels};
 use crate::cpu::tile::{RowTiles, Tile, UNROLL};
 use crate::cpu::{Core, ceil_div, share};
@@ -55,7 +56,23 @@ pub(super) fn generate(core: &Core, product: &Product, config: Config, split: &S
     };
     let sums = (!depth.chunks.is(1)).then(|| k.scratch(dtype, &block.most_rows * task_width));
     let (part, masks) = (at[1].clone(), Masks::of(core, product, &batch));
-    let task = Task { core, product, config, split, part, batch, block, left, panels, panel_range, right, depth, sums };
+    let stream = config.streams_rows.then(|| Stream::new(core, product, config, &depth.most_positions()));
+    let task = Task {
+        core,
+        product,
+        config,
+        split,
+        part,
+        batch,
+        block,
+        left,
+        stream,
+        panels,
+        panel_range,
+        right,
+        depth,
+        sums,
+    };
     k.repeat(&task.depth.chunks, |number| {
         let chunk = task.depth.chunk(k, number);
         match task.right {
@@ -68,6 +85,7 @@ pub(super) fn generate(core: &Core, product: &Product, config: Config, split: &S
         k.range(&tile_range.0, &tile_range.1, |tile| {
             tiles.with_rows(k, &tile, &|rows| {
                 let starts: Vec<_> = rows.iter().map(|row| task.left.row_start(k, row)).collect();
+                task.stream.iter().for_each(|stream| stream.copy(&task.batch, rows, &chunk.steps));
                 k.range(&task.panel_range.0, &task.panel_range.1, |panel| {
                     let number = (&tile - &tile_range.0) * config.panels_per_task + &panel - &task.panel_range.0;
                     task.panels.with_vectors(config.tile, &panel, &|vectors| {
@@ -103,6 +121,7 @@ struct Task<'a> {
     batch: Vec<Expr>,
     block: Block,
     left: Left,
+    stream: Option<Stream<'a>>,
     panels: Panels<'a>,
     panel_range: (Expr, Expr),
     right: Right,
@@ -184,18 +203,35 @@ impl Task<'_> {
                 tile.for_each(|row, vector, sum| k.set(sum, k.load(sums, self.sum_address(place, row, vector), lanes)));
             });
         }
+        let upcoming_rows = self.prepare_next_tile(place);
         k.repeat(&self.depth.segments, |segment| {
-            let left = |row: usize, step: &Expr| {
-                self.left.load(k, &row_starts[row], &(&chunk.first_segment + &segment), &(&place.steps.first + step))
+            let (own_segment, first) = (&chunk.first_segment + &segment, &place.steps.first);
+            let earlier_steps = &segment * &chunk.steps.length + first - &chunk.steps.first;
+            let left = |row: usize, step: &Expr| match &self.stream {
+                Some(stream) => stream.load(row, &(&earlier_steps + step)),
+                None => self.left.load(k, &row_starts[row], &own_segment, &(first + step)),
             };
-            let earlier_steps = &segment * &chunk.steps.length + &place.steps.first - &chunk.steps.first;
             let right = |step: &Expr, vector| self.right(place, &(&earlier_steps + step), vector);
             let earlier_rounds = (number * &self.depth.segments + &segment) * chunk.steps.most.floor_div(UNROLL);
             tile.multiply(&place.steps.length, &left, &right, &|round| {
-                self.prefetch(place, &(&earlier_rounds + round))
+                self.prefetch(place, &(&earlier_rounds + round));
+                for start in &upcoming_rows {
+                    self.left.prefetch(k, start, &own_segment, &(first + round * UNROLL));
+                }
             });
         });
         tile
+    }
+
+    /// Where rows are streamed, fetches the next tile's partial sums, and gives the rows that this pass is to fetch.
+    fn prepare_next_tile(&self, place: &Place) -> Vec<Expr> {
+        let Some(stream) = &self.stream else { return Vec::new() };
+        let tile_length = self.panels.width() * self.config.panels_per_task * place.rows.len() as i64;
+        if let Some(sums) = self.sums {
+            (0..place.rows.len())
+                .for_each(|row| self.core.k.prefetch(sums, self.sum_address(place, row, 0) + tile_length));
+        }
+        stream.upcoming(&self.left, place.rows, &(place.panel - &self.panel_range.0))
     }
 
     /// Fetches the weights that come next, spread evenly over the rounds of this chunk.

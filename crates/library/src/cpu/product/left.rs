@@ -136,8 +136,16 @@ impl Left {
         if self.start.linear_in(&self.row).is_some() { start } else { k.keep_index(start) }
     }
 
+    pub fn prefetch(&self, k: &Builder, row_start: &Expr, segment: &Expr, step: &Expr) {
+        k.prefetch(self.array, self.address(row_start, segment, step));
+    }
+
+    fn address(&self, row_start: &Expr, segment: &Expr, step: &Expr) -> Expr {
+        row_start + self.offset.with(&self.segment, segment).with(&self.step, step)
+    }
+
     pub fn load(&self, k: &Builder, row_start: &Expr, segment: &Expr, step: &Expr) -> Val {
-        let stored = k.load(self.array, row_start + self.offset.with(&self.segment, segment).with(&self.step, step), 1);
+        let stored = k.load(self.array, self.address(row_start, segment, step), 1);
         if self.array.dtype == self.dtype.computed_as() { stored } else { convert::decode(k, self.dtype, &stored) }
     }
 }

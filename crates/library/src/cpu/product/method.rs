@@ -103,6 +103,9 @@ impl fmt::Display for Method {
                 let order = if matches!(self, Self::Transposed(_)) { "transposed_" } else { "" };
                 let (fetches, place) = (u8::from(config.prefetches), if config.copies { "" } else { "_inplace" });
                 write!(f, "{order}{tile}_t{tiles_per_task}_p{panels_per_task}_f{fetches}{place}")?;
+                if config.streams_rows {
+                    write!(f, "_streamed")?;
+                }
             }
             Self::Dots(Dots { tile, tiles_per_task, panels_per_task, .. }) => {
                 write!(f, "dots_{tile}_t{tiles_per_task}_p{panels_per_task}")?;

@@ -11,6 +11,7 @@ mod method;
 mod pairs;
 mod right;
 mod split;
+mod stream;
 mod winograd;
 
 use super::Core;
