@@ -17,6 +17,8 @@ use tensor::{DType, Error, Result, Tensor};
 
 /// The compiler jobs that one trial's build keeps busy.
 const JOBS_FOR_EACH_TRIAL: usize = 3;
+/// A trial is timed for this share of what it took to build, since a noisy timing wastes the build.
+const TIMING_SHARE: f64 = 0.3;
 /// The rounds that are kept for confirming the last finds, and for the check of the whole.
 const CLOSING_ROUNDS: u32 = 2;
 
@@ -124,17 +126,19 @@ fn tune_kernels(session: &Session) -> Result<()> {
         if proposals.is_empty() {
             break;
         }
-        for (picks, file) in proposals.iter().zip(tuner.build_all(&proposals, &Purpose::TimingKernels)?) {
+        let files = tuner.build_all(&proposals, &Purpose::TimingKernels)?;
+        let span = began.elapsed().mul_f64(TIMING_SHARE / files.len() as f64);
+        for (picks, file) in proposals.iter().zip(files) {
             if start.elapsed() > session.budget {
                 break;
             }
-            let ratios = tuner.checked(file)?.ratios(&mut tuner.baseline, &tuner.feed)?;
+            let ratios = tuner.checked(file)?.ratios(&mut tuner.baseline, &tuner.feed, span)?;
             tuner.search.learn(picks, &ratios);
         }
         tuner.record(tuner.search.winners())?;
         round = began.elapsed();
     }
-    tuner.keep_only_if_faster()
+    tuner.keep_only_if_faster(round.min(session.budget.saturating_sub(start.elapsed())))
 }
 
 struct Tuner<'a> {
@@ -197,14 +201,14 @@ impl<'a> Tuner<'a> {
     }
 
     /// Kernels that are each faster may still be slower together.
-    fn keep_only_if_faster(&mut self) -> Result<()> {
+    fn keep_only_if_faster(&mut self, span: Duration) -> Result<()> {
         let starts: Picks = self.search.problems.iter().map(|problem| problem.start).collect();
         if self.recorded == starts {
             return Ok(());
         }
         let mut files = self.build_all(&[self.recorded.clone(), starts.clone()], &Purpose::Use)?;
         let (mut tuned, mut untuned) = (self.checked(files.remove(0))?, self.checked(files.remove(0))?);
-        let is_faster = tuned.whole_ratio(&mut untuned, &self.feed)? < 1.0;
+        let is_faster = tuned.whole_ratio(&mut untuned, &self.feed, span)? < 1.0;
         if is_faster { Ok(()) } else { self.record(starts) }
     }
 }

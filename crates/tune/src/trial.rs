@@ -5,7 +5,7 @@ use runtime::{Context, Engine};
 use std::time::{Duration, Instant};
 use tensor::{Result, Scalar, Tensor};
 
-/// Two engines take turns for this long, within these numbers of turns, so that both meet the same drift.
+/// Two engines take turns for at least this long, within these numbers of turns, so that both meet the same drift.
 const PAIRED_TIME: Duration = Duration::from_millis(150);
 const TURNS: std::ops::RangeInclusive<usize> = 3..=25;
 /// The runs in a turn when they are timed whole. The first only warms the caches.
@@ -32,9 +32,9 @@ pub(crate) fn median(mut values: Vec<f64>) -> f64 {
 }
 
 /// The median of each of `measure`'s figures.
-fn in_turns(mut measure: impl FnMut() -> Result<Vec<f64>>) -> Result<Vec<f64>> {
+fn in_turns(span: Duration, mut measure: impl FnMut() -> Result<Vec<f64>>) -> Result<Vec<f64>> {
     let (start, mut turns) = (Instant::now(), Vec::new());
-    while turns.len() < *TURNS.start() || turns.len() < *TURNS.end() && start.elapsed() < PAIRED_TIME {
+    while turns.len() < *TURNS.start() || turns.len() < *TURNS.end() && start.elapsed() < span.max(PAIRED_TIME) {
         turns.push(measure()?);
     }
     Ok((0..turns[0].len()).map(|figure| median(turns.iter().map(|turn| turn[figure]).collect())).collect())
@@ -47,7 +47,7 @@ pub(crate) fn race(trials: &mut [Trial], feed: &Feed) -> Result<Vec<f64>> {
         let times = trial.context.time_runs(feed, runs)?;
         Ok(median(times[1..].iter().map(|time| 1e6 * time.as_secs_f64()).collect()))
     };
-    in_turns(|| trials.iter_mut().map(time).collect())
+    in_turns(PAIRED_TIME, || trials.iter_mut().map(time).collect())
 }
 
 /// How the records name an engine's device.
@@ -78,19 +78,19 @@ impl Trial {
     }
 
     /// Each problem's time as a multiple of its time in `other`; 1 for a problem that no run reaches.
-    pub fn ratios(&mut self, other: &mut Self, feed: &Feed) -> Result<Vec<f64>> {
-        in_turns(|| {
+    pub fn ratios(&mut self, other: &mut Self, feed: &Feed, span: Duration) -> Result<Vec<f64>> {
+        in_turns(span, || {
             let ratio = |(own, others): (f64, f64)| if own > 0.0 && others > 0.0 { own / others } else { 1.0 };
             Ok(self.seconds(feed)?.into_iter().zip(other.seconds(feed)?).map(ratio).collect())
         })
     }
 
     /// A whole run's time as a multiple of `other`'s.
-    pub fn whole_ratio(&mut self, other: &mut Self, feed: &Feed) -> Result<f64> {
+    pub fn whole_ratio(&mut self, other: &mut Self, feed: &Feed, span: Duration) -> Result<f64> {
         let time = |trial: &mut Self| -> Result<f64> {
             Ok(trial.context.time_runs(feed, WHOLE_RUNS)?[1..].iter().sum::<Duration>().as_secs_f64())
         };
-        Ok(in_turns(|| Ok(vec![time(self)? / time(other)?]))?[0])
+        Ok(in_turns(span, || Ok(vec![time(self)? / time(other)?]))?[0])
     }
 }
 
