@@ -26,9 +26,9 @@ class Result:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--binary", type=Path, default=ROOT / "target/debug/tilewright")
-    parser.add_argument("--target", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--target", choices=["cpu", "cuda", "hip", "opencl", "webgpu"], default="cpu")
     parser.add_argument(
-        "--simulate", metavar="ARCH", help="with --target cuda, use the simulator (build with `--features simulator`)"
+        "--simulate", metavar="ARCH", help="with a GPU's target, use the simulator (build with `--features simulator`)"
     )
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes at a time")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for one case")

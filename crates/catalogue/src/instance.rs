@@ -44,8 +44,8 @@ impl Instance {
         let definition = (problem.operation.define)(problem)?;
         let target = match (target, definition.types().is_tf32) {
             (Target::Cuda(gpu), uses_tf32) => Target::Cuda(Gpu { uses_tf32, ..*gpu }),
-            (_, true) => return Err(Error::unsupported("tf32 needs a GPU").help("add `--target cuda`")),
-            (cpu, false) => cpu.clone(),
+            (_, true) => return Err(Error::unsupported("tf32 needs an NVIDIA GPU").help("add `--target cuda`")),
+            (other, false) => *other,
         };
         let wanted = definition.operands();
         wanted.iter().try_for_each(|operand| require_room(&operand.name, operand.dtype.size(), &operand.shape))?;

@@ -11,7 +11,7 @@ use crate::report::{Outcome, Report, Row};
 use crate::timing::{Summit, Timer};
 use codegen::in_parallel;
 use compile::{Choices, Lowered, Settings};
-use hardware::{Gpu, Target};
+use hardware::Gpu;
 use plan::EngineFile;
 use runtime::{Engine, Repeater};
 use std::time::Duration;
@@ -136,8 +136,7 @@ impl Profiler<'_> {
             let (rows, (engines, mut repeaters)): (Vec<_>, (Vec<_>, Vec<_>)) =
                 loaded.map(|(row, (engine, repeater))| (row, (&*engine, repeater))).unzip();
             let Some(&engine) = engines.first() else { continue };
-            report.device =
-                Some(engine.card().map_or_else(|| format!("{} threads", engine.threads()), |card| card.name.clone()));
+            report.device = Some(engine.device_name());
             if let Some(timer) = timer {
                 if report.peak.is_none() {
                     report.peak = Some(summit.measure(engine, &prepared.instance)?);
@@ -194,7 +193,7 @@ impl Profiler<'_> {
     ) -> Result<Attempt> {
         let lowered = instance.lower(choices)?;
         let demands = Demands::of(&lowered.plan, lowered.weight_bytes as usize, self.settings.jobs)?;
-        if let (Action::Simulate(simulate), Target::Cuda(gpu)) = (self.action, &instance.target) {
+        if let (Action::Simulate(simulate), Some(gpu)) = (self.action, instance.target.gpu()) {
             let results = simulate(&lowered, &instance.inputs(), gpu)?;
             return Attempt::checked(entry, demands, reference.as_ref(), || Ok(results));
         }

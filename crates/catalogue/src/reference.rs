@@ -2,7 +2,6 @@
 
 use crate::instance::Instance;
 use crate::sum::{Elements, Tolerance};
-use hardware::Target;
 use std::fmt;
 use tensor::{DType, Result, Scalar, Tensor};
 
@@ -93,7 +92,7 @@ impl Reference {
         let (definition, mut random) = (&*instance.definition, fastrand::Rng::with_seed(seed));
         let operands: Vec<_> = instance.operands.iter().map(|(_, tensor)| Elements::new(tensor)).collect();
         let (run, dtype) = (definition.run(), definition.types().result);
-        let tolerance = Tolerance::new(definition, matches!(instance.target, Target::Cuda(_)));
+        let tolerance = Tolerance::new(definition, instance.target.gpu().is_some());
         let count = match coverage {
             Coverage::All => usize::MAX,
             Coverage::Sample => (SAMPLED_TERMS / definition.depth() / run / instance.graph.outputs().len())

@@ -4,7 +4,7 @@ use crate::progress::Reporter;
 use crate::scheduling::Scheduling;
 use crate::{Failure, Outcome, files};
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
-use hardware::{Cpu, Gpu};
+use hardware::{Api, Cpu, Gpu};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,6 +16,9 @@ use tilewright::{DimRange, Options};
 enum Target {
     Cpu,
     Cuda,
+    Hip,
+    Opencl,
+    Webgpu,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -33,7 +36,8 @@ enum Tuning {
 }
 
 fn architectures() -> impl Iterator<Item = &'static str> {
-    Cpu::ALL.iter().map(|cpu| cpu.name).chain(Gpu::ALL.iter().map(|gpu| gpu.name))
+    let gpus = Gpu::ALL.iter().chain(Api::ALL.into_iter().flat_map(Api::architectures));
+    Cpu::ALL.iter().map(|cpu| cpu.name).chain(gpus.map(|gpu| gpu.name))
 }
 
 #[derive(clap::Args)]
@@ -42,13 +46,13 @@ pub struct Shared {
     /// The kind of device [default: cpu, or an engine's own]
     #[arg(long, value_enum)]
     target: Option<Target>,
-    /// The number of the CUDA device [default: 0]
+    /// The number of the GPU, as `devices` lists it [default: 0]
     #[arg(long, value_name = "N")]
     device: Option<usize>,
     /// The instruction set to build for [default: the device's best]
     #[arg(long, ignore_case = true, value_parser = PossibleValuesParser::new(architectures()))]
     arch: Option<String>,
-    /// What the model's f32 arithmetic is done in; tf32 needs a GPU [default: f32]
+    /// What the model's f32 arithmetic is done in; tf32 needs CUDA [default: f32]
     #[arg(long, value_enum)]
     precision: Option<Precision>,
     /// Let a CUDA engine also carry PTX, for cards newer than --arch
@@ -106,6 +110,9 @@ impl Shared {
         options.target = self.target.map(|target| match target {
             Target::Cpu => tilewright::Target::Cpu,
             Target::Cuda => tilewright::Target::Cuda,
+            Target::Hip => tilewright::Target::Hip,
+            Target::Opencl => tilewright::Target::OpenCl,
+            Target::Webgpu => tilewright::Target::WebGpu,
         });
         options.precision = match self.precision {
             None | Some(Precision::F32) => tilewright::Precision::F32,

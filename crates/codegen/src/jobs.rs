@@ -25,6 +25,26 @@ pub(crate) fn compile_each<T: Send>(
     in_parallel(&queue, jobs, |&(position, source)| Ok((position, compile(position, source)?))).map(in_order)
 }
 
+/// Takes each source's image from the store, or else compiles it and puts it there.
+pub(crate) fn compile_stored(
+    sources: &[&str],
+    jobs: usize,
+    [version, options]: [&str; 2],
+    store: Option<&dyn ObjectStore>,
+    on_compiled: &(dyn Fn() + Sync),
+    compile: impl Fn(&str) -> Result<Vec<u8>> + Sync,
+) -> Result<Vec<Vec<u8>>> {
+    let image = |source: &str| {
+        let key = [version, options, source];
+        if let Some(image) = store.and_then(|store| store.get(&key)) {
+            return Ok(image);
+        }
+        let image = compile(source)?;
+        store.map_or(Ok(()), |store| store.put(&key, &image)).map(|()| image)
+    };
+    compile_each(sources, jobs, |_, source| image(source).inspect(|_| on_compiled()))
+}
+
 /// Starts on the items in order, `jobs` at a time, until one fails.
 pub fn in_parallel<I: Sync, T: Send>(
     items: &[I],

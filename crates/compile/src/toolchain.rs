@@ -3,14 +3,22 @@
 use crate::{Lowered, LoweredKernel, Settings};
 use codegen::ObjectStore;
 use codegen::cc::CCompiler;
+use codegen::hiprtc::Hiprtc;
 use codegen::nvrtc::{Form, Nvrtc};
-use hardware::{Cpu, Gpu, Target};
+use hardware::{Api, Cpu, Gpu, Target};
 use plan::{Code, CodeKind, Plan};
 use tensor::{Error, Result};
 
 pub(crate) enum Toolchain {
     Cpu(CCompiler, Cpu),
-    Cuda { nvrtc: Nvrtc, gpu: Gpu, ptx: bool },
+    Cuda {
+        nvrtc: Nvrtc,
+        gpu: Gpu,
+        ptx: bool,
+    },
+    Hip(Hiprtc, Gpu),
+    /// The device's driver compiles the source as it loads the engine.
+    Source(Api, Gpu),
 }
 
 /// Some kernels that become one [`Code`].
@@ -33,7 +41,7 @@ fn portable(gpu: &Gpu) -> Gpu {
 impl Toolchain {
     pub fn find(settings: &Settings) -> Result<Self> {
         match settings.target {
-            Target::Cpu(_) if settings.ptx => {
+            Target::Cpu(_) | Target::Portable(..) if settings.ptx => {
                 Err(Error::invalid("only a CUDA engine can carry PTX")
                     .help("add `--target cuda`, or leave out `--ptx`"))
             }
@@ -47,7 +55,12 @@ impl Toolchain {
                 nvrtc.jobs = settings.jobs;
                 Ok(Self::Cuda { nvrtc, gpu, ptx: settings.ptx })
             }
-            Target::Portable(api, _) => Err(Error::unsupported(format!("there is no compiler for {}", api.title()))),
+            Target::Portable(Api::Hip, gpu) => {
+                let mut hiprtc = Hiprtc::find()?;
+                hiprtc.jobs = settings.jobs;
+                Ok(Self::Hip(hiprtc, gpu))
+            }
+            Target::Portable(api, gpu) => Ok(Self::Source(api, gpu)),
         }
     }
 
@@ -60,7 +73,8 @@ impl Toolchain {
     /// How many times [`Self::compile`] calls `on_compiled`.
     pub fn steps(&self, lowered: &Lowered) -> usize {
         match self {
-            Self::Cpu(..) => lowered.kernels.len(),
+            Self::Cpu(..) | Self::Hip(..) => lowered.kernels.len(),
+            Self::Source(..) => 0,
             Self::Cuda { gpu, ptx, .. } => units(lowered, gpu, *ptx).map(|unit| unit.kernels.len()).sum(),
         }
     }
@@ -92,8 +106,18 @@ impl Toolchain {
                 };
                 units(lowered, gpu, *ptx).map(code).collect()
             }
+            Self::Hip(hiprtc, gpu) => {
+                Ok(vec![joined(Api::Hip, gpu, &hiprtc.images(&sources(&lowered.kernels), gpu, store, on_compiled)?)])
+            }
+            Self::Source(api, gpu) => Ok(vec![joined(*api, gpu, &sources(&lowered.kernels))]),
         }
     }
+}
+
+fn joined(api: Api, gpu: &Gpu, images: &[impl AsRef<[u8]>]) -> Code {
+    let images: Vec<_> = images.iter().map(AsRef::as_ref).collect();
+    let lengths = images.iter().map(|image| image.len() as u32).collect();
+    Code { kind: CodeKind::Portable { api, lengths }, arch: gpu.name.into(), bytes: images.concat() }
 }
 
 fn units<'a>(lowered: &'a Lowered, gpu: &Gpu, ptx: bool) -> impl Iterator<Item = Unit<'a>> {

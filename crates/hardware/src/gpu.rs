@@ -144,7 +144,12 @@ impl Gpu {
 
     /// [`Self::tensor_rate`] for factors of any type.
     pub fn tensor_rate_of(&self, factors: DType) -> usize {
-        if factors == DType::F64 { self.tensor_rate / 16 } else { self.tensor_rate * 2 / factors.size() }
+        match factors {
+            DType::F64 => self.tensor_rate / 16,
+            // AMD's cores round no operand, and take longer.
+            DType::F32 if self.has_matrix_cores => 2 * self.scalar_rate,
+            _ => self.tensor_rate * 2 / factors.size(),
+        }
     }
 
     /// How many times the rate of `f32` without tensor cores they reach on dense operands of this type.

@@ -47,16 +47,17 @@ impl SharedLibrary {
         files.into_iter().filter(|file| file.is_file()).flat_map(std::path::absolute).collect()
     }
 
-    /// The bare names, for the system's loader; then CUDA toolkits; then what pip or conda installed.
+    /// The bare names, for the system's loader; then CUDA toolkits and ROCm; then what pip or conda installed.
     fn usual(&self) -> impl Iterator<Item = PathBuf> {
         let toolkits = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(variable).chain(["/usr/local/cuda".into()]);
         let toolkits = toolkits.flat_map(|toolkit| ["lib64", "bin"].map(|folder| toolkit.join(folder)));
+        let rocm = variable("ROCM_PATH").into_iter().chain(["/opt/rocm".into()]).map(|rocm| rocm.join("lib"));
         let programs: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
         let prefixes = (["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable))
             .chain(programs.into_iter().filter_map(|folder| Some(folder.parent()?.to_owned())))
             .chain(env::home_dir().map(|home| home.join(".local")))
             .filter(|prefix| prefix.is_absolute());
-        let folders = toolkits.chain(prefixes.flat_map(|prefix| self.python_folders(&prefix)));
+        let folders = toolkits.chain(rocm).chain(prefixes.flat_map(|prefix| self.python_folders(&prefix)));
         self.names.iter().map(PathBuf::from).chain(folders.flat_map(|folder| self.at(&folder)))
     }
 

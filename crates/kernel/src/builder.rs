@@ -18,6 +18,8 @@ pub struct Builder {
     scratch_bytes: RefCell<Expr>,
     tasks: RefCell<Option<(Var, Expr)>>,
     pub(crate) gpu: RefCell<Option<GpuGrid>>,
+    /// Whether the device has `f64`, which maths functions may then use on the way to an `f32`.
+    pub has_f64: Cell<bool>,
 }
 
 /// A local that can be assigned. As a value, it is whatever it holds when that is evaluated.
@@ -45,6 +47,7 @@ impl Default for Builder {
             scratch_bytes: RefCell::new(Expr::ZERO),
             tasks: RefCell::default(),
             gpu: RefCell::default(),
+            has_f64: Cell::new(true),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What only GPUs have: blocks of threads, shared memory, asynchronous copies and matrix instructions.
 //!
-//! Each instruction is one of PTX's, whose manual gives the fragment layouts. Fragments lie in private arrays at
+//! Nearly every instruction is one of PTX's, whose manual gives the fragment layouts. Fragments lie in private arrays at
 //! constant offsets: operands as `u32` words or as `f64`, and sums in the type that [`summed_as`] gives.
 
 use crate::{Array, Builder, Scope, Stmt, Ty, Val};
@@ -120,6 +120,10 @@ pub enum Instruction {
     LoadMatrices { into: Element, count: usize, row: Element, transposed: bool },
     /// All lanes: `mma.sync` of 16 rows, 8 columns and 32 bytes of depth. `F32` operands stand for `tf32`.
     Mma { dtype: DType, sums: Element, left: Element, right: Element },
+    /// All of a [`WAVE`]: AMD's `v_mfma` of 16 rows and 16 columns. Lane `16 s + n` gives part `s` of the depth of the
+    /// left's row `n` and of the right's column `n`: one exact `f32`, or two words of `f16` or `bf16`. Its four `f32`
+    /// sums are those of column `n`, from row `4 s` on.
+    WaveMma { dtype: DType, sums: Element, left: Element, right: Element },
 
     /// `mbarrier.init`. Others may use it after a [`Self::FenceAsync`] and a barrier.
     InitBarrier { barrier: Element, arrivals: usize },
@@ -178,7 +182,7 @@ impl Instruction {
         match self {
             Self::CopyAsync { to, from, .. } => vec![to, from],
             Self::LoadMatrices { into, row, .. } => vec![into, row],
-            Self::Mma { sums, left, right, .. } => vec![sums, left, right],
+            Self::Mma { sums, left, right, .. } | Self::WaveMma { sums, left, right, .. } => vec![sums, left, right],
             Self::GroupMma { sums, left, right, .. } => vec![sums, &left.first, &right.first],
             Self::StorePiece { from, .. } | Self::Poll { from, .. } => vec![from],
             Self::AtomicAdd { to, .. } | Self::Post { to, .. } => vec![to],
@@ -216,6 +220,10 @@ impl Instruction {
         }
     }
 }
+
+/// The lanes of an [`Instruction::WaveMma`], and the side of its result.
+pub const WAVE: usize = 64;
+pub const WAVE_SIDE: usize = 16;
 
 /// A swizzle's pattern repeats after this many bytes at most.
 pub const SWIZZLE_PERIOD: usize = 1024;

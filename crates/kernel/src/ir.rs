@@ -111,6 +111,23 @@ impl Kernel {
         Stmt::any(&self.body, &|stmt| *stmt == Stmt::Gpu(Instruction::AwaitInputs))
     }
 
+    /// Whether any of its values has this element type.
+    pub fn holds(&self, dtype: DType) -> bool {
+        let mut found = self.arrays.iter().any(|array| array.dtype == dtype);
+        Stmt::walk(&self.body, &mut |stmt| stmt.visit_values(&mut |ty, _| found |= ty.dtype == dtype));
+        found
+    }
+
+    /// Whether it loads from an argument that it writes.
+    pub fn reads_own_results(&self) -> bool {
+        let is_written = |array: &Array| matches!(self.arrays[array.id].scope, Scope::Argument { written: true, .. });
+        let mut found = false;
+        Stmt::walk(&self.body, &mut |stmt| {
+            stmt.visit_values(&mut |_, kind| found |= matches!(kind, Kind::Load { array, .. } if is_written(array)));
+        });
+        found
+    }
+
     /// The type that it multiplies on tensor cores, if it uses them.
     pub fn tensor_operands(&self) -> Option<DType> {
         let mut found = None;

@@ -19,7 +19,9 @@ mod verify;
 
 pub use builder::{Builder, Mutable};
 pub use defer::Deferred;
-pub use gpu::{BlockShape, Element, Form, GpuGrid, GroupOperand, Instruction, SWIZZLE_PERIOD, summed_as};
+pub use gpu::{
+    BlockShape, Element, Form, GpuGrid, GroupOperand, Instruction, SWIZZLE_PERIOD, WAVE, WAVE_SIDE, summed_as,
+};
 pub use ir::{Array, ArrayInfo, Grid, Kernel, Scope, Stmt};
 pub use lanes::Lanes;
 pub use schedule::{Execution, Limit, Loop, Point, Schedule};

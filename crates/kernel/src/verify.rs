@@ -149,6 +149,12 @@ impl Checker<'_> {
                     && registers(left, word, 2 * count)
                     && registers(right, word, count)
             }
+            Instruction::WaveMma { dtype, sums, left, right } => {
+                let (word, count) = if *dtype == DType::F32 { (DType::F32, 1) } else { (DType::U32, 2) };
+                matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
+                    && registers(sums, DType::F32, 4)
+                    && [left, right].iter().all(|operand| registers(operand, word, count))
+            }
             Instruction::GroupMma { dtype, columns, sums, left, right, .. } => {
                 let fits = |operand: &GroupOperand, is_left: bool| match &operand.form {
                     Form::Plain => swizzled(&operand.first) || is_left && registers(&operand.first, DType::U32, 4),

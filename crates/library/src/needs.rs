@@ -10,6 +10,7 @@ const GPU: &[(&str, &str)] = &[
     ),
     ("sparse", "what `wgmma` needs, and packed weights with two zeros in each four along the depth"),
     ("mma", "a type for tensor cores: f16, bf16, tf32, int8, fp8 from sm_89 on, or f64 on sm_90"),
+    ("mfma", "gfx90a or gfx942, and f32, f16 or bf16"),
     ("fma", "a product in a type that this device's tensor cores do not take"),
     ("pack", "an operand that is slow to read where it lies, and work enough to pay for packing it"),
     ("stream", "`wgmma`, and tiles that would leave some multiprocessors idle in the last round"),

@@ -39,6 +39,8 @@ pub enum CodeKind {
         /// Takes the place of the engine's plan, where these kernels need other launches. It has the same ports.
         plan: Option<Box<Plan>>,
     },
+    /// An image for each of the plan's kernels: HIP's code objects, or OpenCL C or WGSL for the driver to compile.
+    Portable { api: hardware::Api, lengths: Vec<u32> },
 }
 
 impl Code {

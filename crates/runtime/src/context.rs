@@ -2,7 +2,7 @@
 
 use crate::engine::Kernels;
 use crate::inputs::{self, Inputs};
-use crate::{Engine, cpu, cuda};
+use crate::{Engine, cpu, cuda, portable};
 use plan::Watcher;
 use std::time::{Duration, Instant};
 use tensor::{Error, Result, Tensor};
@@ -39,10 +39,11 @@ pub struct Context {
 pub(crate) enum Runner {
     Cpu(Box<cpu::Runner>),
     Cuda(Box<cuda::Runner>),
+    Portable(Box<dyn portable::AnyRunner>),
 }
 
 // SAFETY: the pointers in a runner are into its own blocks, the engine's weights or a run's inputs, and each is set
-// again within a run before it is used. Any thread may use the CUDA driver's handles.
+// again within a run before it is used. Any thread may use a GPU driver's handles.
 unsafe impl Send for Runner {}
 
 impl Runner {
@@ -50,6 +51,7 @@ impl Runner {
         Ok(match &engine.0.kernels {
             Kernels::Cpu(kernels) => Self::Cpu(cpu::Runner::new(&engine.0, kernels).into()),
             Kernels::Cuda(kernels) => Self::Cuda(cuda::Runner::new(&engine.0, kernels)?.into()),
+            Kernels::Portable(kernels) => Self::Portable(kernels.clone().runner(&engine.0)?),
         })
     }
 
@@ -64,12 +66,13 @@ impl Runner {
         match self {
             Self::Cpu(runner) => runner.run(&engine.0, inputs, observers),
             Self::Cuda(runner) => runner.run(&engine.0, inputs, observers),
+            Self::Portable(runner) => runner.run(&engine.0, inputs, observers),
         }
     }
 
     fn on_gpu(&mut self) -> Result<&mut cuda::Runner> {
         let Self::Cuda(runner) = self else {
-            return Err(Error::invalid("the engine is for the CPU, so it takes no device memory")
+            return Err(Error::invalid("the engine is not for CUDA, so it takes no device memory")
                 .help("build it with `--target cuda`"));
         };
         Ok(runner)
@@ -121,6 +124,7 @@ impl Context {
         let inputs: Inputs = &|input| &inputs[self.input_order[input]].1;
         match Runner::started(&mut self.runner, &self.engine)? {
             Runner::Cuda(runner) => runner.time_runs(&self.engine.0, inputs, runs),
+            Runner::Portable(runner) => runner.time_runs(&self.engine.0, inputs, runs),
             Runner::Cpu(runner) => {
                 let starts = (0..runs).map(|_| Instant::now());
                 starts

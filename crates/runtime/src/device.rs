@@ -1,8 +1,12 @@
 //! What the plan executor needs of a device.
 
 use crate::Timing;
-use plan::Launch;
+use plan::{GpuGrid, Grid, Launch};
 use tensor::{Error, Result};
+
+/// What a GPU's kernels report a failed check in. See [`GpuGrid`].
+pub(crate) const STATUS_BYTES: usize = 16;
+const MOST_BLOCKS: usize = i32::MAX as usize;
 
 /// A device's memory that stays valid until the run ends, or until its buffer is placed again for writing.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,6 +39,8 @@ pub(crate) trait Memory: Default {
 /// A launch's arguments, kept from one run to the next.
 pub(crate) struct Call {
     pub pointers: Box<[*mut u8]>,
+    /// The bytes at each pointer.
+    pub lengths: Box<[usize]>,
     pub dims: Box<[i64]>,
     /// The values of [`plan::Grid::formulas`], of which the first is the number of tasks or blocks.
     pub grid: Box<[usize]>,
@@ -80,6 +86,19 @@ pub(crate) trait Device {
 
     /// In a timed run, the executor adds an entry before each launch, and the device fills in its times.
     fn timings(&mut self) -> Option<&mut Vec<Timing>>;
+}
+
+pub(crate) fn grid_of(launch: &Launch) -> Result<&GpuGrid> {
+    let Grid::Gpu(grid) = &launch.grid else { return Err(Error::invalid("the engine has GPU code for a CPU launch")) };
+    Ok(grid)
+}
+
+pub(crate) fn block_count(call: &Call) -> Result<u32> {
+    if call.grid[0] > MOST_BLOCKS {
+        return Err(Error::unsupported(format!("a kernel would have more than {MOST_BLOCKS} blocks"))
+            .help("use smaller inputs"));
+    }
+    Ok(call.grid[0] as u32)
 }
 
 /// The error for a kernel's `status`, which is one more than the position of the check that failed.

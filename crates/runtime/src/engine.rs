@@ -2,6 +2,7 @@
 
 use crate::cuda::{Card, Footprint};
 use crate::external::{Libraries, open_libraries};
+use crate::portable::{self, Adapter, AnyKernels};
 use crate::program::Program;
 use crate::{Context, cpu, cuda};
 use bytes::Bytes;
@@ -40,6 +41,7 @@ pub(crate) struct Loaded {
 pub(crate) enum Kernels {
     Cpu(Arc<cpu::Kernels>),
     Cuda(Arc<cuda::Kernels>),
+    Portable(Arc<dyn AnyKernels>),
 }
 
 impl Engine {
@@ -48,7 +50,7 @@ impl Engine {
         Self::load_on(file, threads, 0)
     }
 
-    /// A CUDA engine is loaded on the card numbered `device`.
+    /// A GPU's engine is loaded on the one numbered `device`.
     pub fn load_on(file: EngineFile, threads: usize, device: usize) -> Result<Self> {
         Self::load_with(file, threads, device, &[])
     }
@@ -63,10 +65,14 @@ impl Engine {
         let chosen = runnable_code(&file, device)?;
         file.adopt_plan_of(chosen);
         let (code, libraries) = (&file.code()[chosen], open_libraries(file.plan(), libraries)?);
+        let images = |lengths| images(&code.bytes, lengths, file.plan());
         let kernels = match &code.kind {
             CodeKind::Cpu { .. } => Kernels::Cpu(cpu::Kernels::load(&file, &code.bytes, threads)?.into()),
             CodeKind::Cuda { lengths, .. } => {
-                Kernels::Cuda(cuda::Kernels::load(Card::open(device)?, &file, &code.bytes, lengths, threads)?.into())
+                Kernels::Cuda(cuda::Kernels::load(Card::open(device)?, &file, &images(lengths)?, threads)?.into())
+            }
+            CodeKind::Portable { api, lengths } => {
+                Kernels::Portable(portable::open(*api, device)?.load(&file, &images(lengths)?, threads)?)
             }
         };
         Ok(Self(Arc::new(Loaded { program: Program::new(file.plan()), file, kernels, libraries })))
@@ -87,6 +93,19 @@ impl Engine {
 
     pub fn card(&self) -> Option<&'static Card> {
         if let Kernels::Cuda(kernels) = &self.0.kernels { Some(kernels.card) } else { None }
+    }
+
+    pub fn is_on_gpu(&self) -> bool {
+        !matches!(self.0.kernels, Kernels::Cpu(_))
+    }
+
+    /// Such as "8 threads", or a card's name.
+    pub fn device_name(&self) -> String {
+        match &self.0.kernels {
+            Kernels::Cpu(kernels) => format!("{} threads", kernels.threads()),
+            Kernels::Cuda(kernels) => kernels.card.name.clone(),
+            Kernels::Portable(kernels) => kernels.adapter().name.clone(),
+        }
     }
 
     /// What one of the plan's launches takes of a GPU.
@@ -114,6 +133,15 @@ impl Engine {
     }
 }
 
+/// Cuts a GPU's code into an image for each of the plan's kernels.
+fn images<'a>(mut code: &'a [u8], lengths: &[u32], plan: &Plan) -> Result<Vec<&'a [u8]>> {
+    let images: Vec<_> = lengths.iter().map_while(|&length| code.split_off(..length as usize)).collect();
+    if images.len() != plan.kernels.len() {
+        return Err(Error::invalid("the engine's code lacks some of its kernels"));
+    }
+    Ok(images)
+}
+
 /// The position of the best code that runs here.
 fn runnable_code(file: &EngineFile, device: usize) -> Result<usize> {
     let mut refusal = Error::invalid("the engine holds no code");
@@ -121,6 +149,7 @@ fn runnable_code(file: &EngineFile, device: usize) -> Result<usize> {
         let verdict = match &code.kind {
             CodeKind::Cpu { family, features } => hardware::require_cpu(family, features),
             CodeKind::Cuda { .. } => cuda::require_card(Card::open(device)?, file, code),
+            CodeKind::Portable { api, .. } => Adapter::open(*api, device)?.require(&code.arch),
         };
         match verdict {
             Ok(()) => return Ok(position),

@@ -22,6 +22,7 @@ impl<B: Memory> Executor<B> {
     pub fn new(plan: &Plan) -> Self {
         let calls = plan.launches().map(|launch| Call {
             pointers: vec![std::ptr::null_mut(); launch.buffers.len()].into(),
+            lengths: vec![0; launch.buffers.len()].into(),
             dims: vec![0; launch.dims.len()].into(),
             grid: vec![0; launch.grid.formulas().len()].into(),
         });
@@ -117,11 +118,11 @@ impl<B: Memory> Executor<B> {
         for argument in launch.buffers.iter().filter(|argument| argument.written) {
             buffers.place(engine, device, symbols, argument.buffer, true)?;
         }
-        for (pointer, argument) in call.pointers.iter_mut().zip(&launch.buffers) {
+        for ((pointer, length), argument) in call.pointers.iter_mut().zip(&mut call.lengths).zip(&launch.buffers) {
             let span = buffers.place(engine, device, symbols, argument.buffer, false)?;
             // A store would take the line out of the caches of a CPU's other threads.
-            if *pointer != device.pointer(span) {
-                *pointer = device.pointer(span);
+            if (*pointer, *length) != (device.pointer(span), span.bytes) {
+                (*pointer, *length) = (device.pointer(span), span.bytes);
             }
         }
         if let Some(timings) = device.timings() {

@@ -12,6 +12,7 @@ mod executor;
 mod external;
 mod inputs;
 mod limits;
+pub mod portable;
 mod program;
 mod repeater;
 mod rig;

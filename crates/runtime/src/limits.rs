@@ -1,7 +1,10 @@
 //! How fast an engine's device can go.
 
 use crate::cuda::{self, Card};
+use crate::engine::Kernels;
+use crate::portable::AnyKernels;
 use crate::{Engine, cpu};
+use std::sync::Arc;
 use tensor::Result;
 
 /// The `f32` arithmetic and the memory traffic of a card, or of all of an engine's threads together.
@@ -17,13 +20,15 @@ pub struct Gauge(Subject);
 enum Subject {
     Cpu(cpu::Gauge),
     Cuda(&'static Card),
+    Portable(Arc<dyn AnyKernels>),
 }
 
 impl Gauge {
     pub fn new(engine: &Engine) -> Result<Self> {
-        Ok(Self(match engine.card() {
-            Some(card) => Subject::Cuda(card),
-            None => Subject::Cpu(cpu::Gauge::new(engine.threads())?),
+        Ok(Self(match &engine.0.kernels {
+            Kernels::Cuda(kernels) => Subject::Cuda(kernels.card),
+            Kernels::Portable(kernels) => Subject::Portable(kernels.clone()),
+            Kernels::Cpu(_) => Subject::Cpu(cpu::Gauge::new(engine.threads())?),
         }))
     }
 
@@ -31,6 +36,7 @@ impl Gauge {
         match &self.0 {
             Subject::Cpu(gauge) => Ok(gauge.measure()),
             Subject::Cuda(card) => cuda::measure_limits(card),
+            Subject::Portable(kernels) => kernels.measure_limits(),
         }
     }
 }

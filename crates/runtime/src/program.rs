@@ -1,7 +1,9 @@
 //! A plan's steps as one flat list, with what can be known of them before any run.
 
 use crate::Excerpt;
+use crate::device::failed_check;
 use plan::{Action, BufferId, Formula, Home, Launch, Plan, Stage, Step, SymbolId};
+use tensor::{Error, Result};
 
 pub(crate) enum Instruction {
     Require {
@@ -138,6 +140,21 @@ impl Program {
                 }
             }
         }
+    }
+
+    pub fn launch_at(&self, step: usize) -> Result<&Launch> {
+        match self.instructions.get(step) {
+            Some(Instruction::Launch(site)) => Ok(&site.launch),
+            _ => Err(Error::internal(format!("step {step} is not a launch"))),
+        }
+    }
+
+    /// What a GPU's status says went wrong, if anything. A launch's tag is its step.
+    pub fn failure(&self, status: &[u8]) -> Option<Error> {
+        let words = status.as_chunks().0;
+        let (failure, value) = (u64::from_le_bytes(words[0]), i64::from_le_bytes(words[1]));
+        let error = |launch| failed_check(launch, failure as u32 as usize, value);
+        (failure != 0).then(|| self.launch_at((failure >> 32) as usize).map_or_else(|unknown| unknown, error))
     }
 
     fn varies<'a>(&self, formulas: impl Iterator<Item = &'a Formula>) -> Varies {

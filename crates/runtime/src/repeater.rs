@@ -1,6 +1,6 @@
 //! Times runs that are too short to be timed one by one.
 //!
-//! Runs follow each other in *trains*, and only whole trains meet the clock. On a GPU a train is one CUDA graph.
+//! Runs follow each other in *trains*, and only whole trains meet the clock. With CUDA a train is one graph.
 
 use crate::device::Span;
 use crate::engine::{Kernels, Loaded};
@@ -128,6 +128,7 @@ impl Repeater {
         let mut track: Box<dyn Track> = match &loaded.kernels {
             Kernels::Cpu(kernels) => Box::new(cpu::Trains::new(loaded, kernels, given, bytes)?),
             Kernels::Cuda(kernels) => Box::new(cuda::Trains::new(loaded, kernels, given, bytes)?),
+            Kernels::Portable(kernels) => kernels.clone().trains(loaded, given, bytes)?,
         };
         track.fill(0..layout.bytes, UNWRITTEN)?;
         track.write(layout.weights.clone(), loaded.file.weights())?;

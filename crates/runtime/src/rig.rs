@@ -31,6 +31,7 @@ impl Rig {
         match &mut runner {
             Runner::Cpu(runner) => runner.run_in_place(&engine.0, &|input| &inputs[input], Default::default())?,
             Runner::Cuda(runner) => drop(runner.run(&engine.0, &|input| &inputs[input], Default::default())?),
+            Runner::Portable(_) => return Err(has_no_stages()),
         }
         Ok(Self { runner, engine, _inputs: inputs })
     }
@@ -46,6 +47,11 @@ impl Rig {
         match &mut self.runner {
             Runner::Cpu(runner) => runner.time_excerpt(&self.engine.0, &program, runs),
             Runner::Cuda(runner) => runner.time_excerpt(&self.engine.0, &program, runs),
+            Runner::Portable(_) => Err(has_no_stages()),
         }
     }
+}
+
+fn has_no_stages() -> Error {
+    Error::internal("this target runs one kernel at a time")
 }

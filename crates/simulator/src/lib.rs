@@ -32,6 +32,6 @@ pub struct Device {
 
 impl From<&hardware::Gpu> for Device {
     fn from(gpu: &hardware::Gpu) -> Self {
-        Self { warp: hardware::Gpu::WARP, shared_bytes: gpu.shared_for_each(1) }
+        Self { warp: gpu.subgroup.unwrap_or(hardware::Gpu::WARP), shared_bytes: gpu.shared_for_each(1) }
     }
 }

@@ -2,8 +2,9 @@
 
 use crate::{DType, Error, Options, Precision, Result, Target};
 use compile::{Choices, Libraries};
-use hardware::{Cpu, Gpu};
+use hardware::{Api, Cpu, Gpu};
 use runtime::cuda::Card;
+use runtime::portable::Adapter;
 
 /// What decides an engine's code, beside its graph.
 pub struct Goal {
@@ -41,8 +42,22 @@ impl Goal {
     /// The target, and whether the engine carries PTX.
     fn device(options: &Options) -> Result<(hardware::Target, bool)> {
         let (arch, uses_tf32, mut ptx) = (options.arch.as_deref(), options.precision == Precision::Tf32, options.ptx);
-        let target = match options.target.unwrap_or(Target::Cpu) {
-            Target::Cpu => {
+        if let Some(api) = options.target.and_then(Target::api) {
+            if uses_tf32 {
+                return Err(Error::invalid(format!("`--precision tf32` does not go with {}", api.title()))
+                    .help("use `--target cuda`, or another precision"));
+            }
+            let own = || Adapter::open(api, options.device.unwrap_or(0))?.architecture();
+            return Ok((hardware::Target::Portable(api, arch.map_or_else(own, |arch| api.architecture(arch))?), ptx));
+        }
+        if let Some((arch, api)) =
+            arch.and_then(|arch| Some((arch, Api::ALL.into_iter().find(|api| api.architecture(arch).is_ok())?)))
+        {
+            return Err(Error::invalid(format!("{arch} is an architecture of {}", api.title()))
+                .help(format!("use `--target {}`", api.name())));
+        }
+        let target = match options.target {
+            None | Some(Target::Cpu) => {
                 let for_gpus = [
                     ("a CUDA architecture", arch.is_some_and(|arch| Gpu::from_name(arch).is_ok())),
                     ("`--precision tf32`", uses_tf32),
@@ -55,7 +70,7 @@ impl Goal {
                 }
                 hardware::Target::Cpu(arch.map_or_else(Cpu::detect, Cpu::from_name)?)
             }
-            Target::Cuda => {
+            Some(_) => {
                 let gpu = arch.map(Gpu::from_name).unwrap_or_else(|| {
                     let card = Card::open(options.device.unwrap_or(0))?;
                     card.architecture().inspect(|gpu| ptx |= !gpu.runs_on(card.capability))
@@ -72,7 +87,10 @@ impl Goal {
             Some(Target::Cuda) => {
                 hardware::Target::Cuda(Gpu { uses_tf32: options.precision == Precision::Tf32, ..Gpu::PORTABLE })
             }
-            _ => hardware::Target::Cpu(Cpu::AVX2),
+            other => match other.and_then(Target::api) {
+                Some(api) => hardware::Target::Portable(api, api.architectures()[0]),
+                None => hardware::Target::Cpu(Cpu::AVX2),
+            },
         };
         Self::device(options).map_or(typical, |(target, _)| target)
     }
@@ -82,9 +100,7 @@ impl Goal {
         match &self.target {
             hardware::Target::Cpu(cpu) => hardware::require_cpu(cpu.family, cpu.features),
             hardware::Target::Cuda(_) => Card::open(options.device.unwrap_or(0)).map(drop),
-            hardware::Target::Portable(api, _) => {
-                Err(Error::unsupported(format!("there is no {} driver", api.title())))
-            }
+            hardware::Target::Portable(api, _) => Adapter::open(*api, options.device.unwrap_or(0)).map(drop),
         }
     }
 }

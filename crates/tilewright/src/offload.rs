@@ -12,5 +12,6 @@ pub fn vendors(target: Target) -> Vec<Arc<dyn Library>> {
     match target {
         Target::Cpu => vendors::for_cpu(),
         Target::Cuda => vendors::for_cuda(),
+        Target::Hip | Target::OpenCl | Target::WebGpu => Vec::new(),
     }
 }

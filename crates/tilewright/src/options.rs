@@ -2,6 +2,7 @@
 
 use crate::offload::Library;
 use crate::{Error, Result};
+use hardware::Api;
 use plan::{CodeKind, EngineFile};
 use std::sync::Arc;
 #[cfg(feature = "compiler")]
@@ -18,6 +19,35 @@ pub enum Target {
     Cpu,
     /// An NVIDIA GPU.
     Cuda,
+    /// An AMD GPU. Running needs the feature `hip`.
+    Hip,
+    /// A device of OpenCL 1.2 or later. Running needs the feature `opencl`.
+    OpenCl,
+    /// A GPU behind Vulkan, Metal or Direct3D 12. Running needs the feature `webgpu`.
+    WebGpu,
+}
+
+impl Target {
+    const PORTABLE: [(Self, Api); 3] =
+        [(Self::Hip, Api::Hip), (Self::OpenCl, Api::OpenCl), (Self::WebGpu, Api::WebGpu)];
+
+    pub(crate) fn api(self) -> Option<Api> {
+        Self::PORTABLE.iter().find(|(target, _)| *target == self).map(|(_, api)| *api)
+    }
+
+    fn of(code: &CodeKind) -> Self {
+        match code {
+            CodeKind::Cpu { .. } => Self::Cpu,
+            CodeKind::Cuda { .. } => Self::Cuda,
+            CodeKind::Portable { api, .. } => Self::PORTABLE[*api as usize].0,
+        }
+    }
+
+    /// Its title, and the value of `--target`.
+    fn names(self) -> [&'static str; 2] {
+        let own = if self == Self::Cpu { ["the CPU", "cpu"] } else { ["CUDA", "cuda"] };
+        self.api().map_or(own, |api| [api.title(), api.name()])
+    }
 }
 
 /// What the model's `f32` arithmetic is done in. Inputs, outputs and all other types stay as the model has them.
@@ -28,7 +58,7 @@ pub enum Precision {
     /// Nothing is lowered.
     #[default]
     F32,
-    /// A GPU's products round their operands to 10 bits of mantissa.
+    /// An NVIDIA GPU's products round their operands to 10 bits of mantissa.
     Tf32,
     /// Products and the activations between them are `f16`. Sums, statistics and softmax stay `f32`.
     F16,
@@ -42,7 +72,7 @@ pub enum Precision {
 pub struct Options {
     /// By default a build is for the CPU, and an engine runs on what it was built for.
     pub target: Option<Target>,
-    /// The number of the CUDA device. By default 0.
+    /// The number of the GPU, among those of its target. By default 0.
     pub device: Option<usize>,
     /// The threads that a run or a build uses. By default, as many as the process may run at once.
     pub threads: Option<usize>,
@@ -51,7 +81,8 @@ pub struct Options {
     /// Whether a build gives each pattern to the first of the libraries that claims it, whatever the records say.
     #[cfg(feature = "compiler")]
     pub force_libraries: bool,
-    /// The instruction set to build for: `avx512`, `avx2` or `neon`; for CUDA `sm_80`, `sm_86`, `sm_89` or `sm_90`.
+    /// The instruction set to build for: `avx512`, `avx2` or `neon`; for CUDA `sm_80`, `sm_86`, `sm_89` or `sm_90`;
+    /// for HIP `gfx90a`, `gfx942` or `gfx1100`; for OpenCL `cl12` or `cl12_fp64`; for WebGPU `wgsl`.
     /// By default, the device's best.
     #[cfg(feature = "compiler")]
     pub arch: Option<String>,
@@ -127,14 +158,10 @@ impl Options {
 
     #[doc(hidden)]
     pub fn load(&self, file: EngineFile) -> Result<runtime::Engine> {
-        let is_cuda = file.code().iter().any(|code| matches!(code.kind, CodeKind::Cuda { .. }));
-        let mismatch = match is_cuda {
-            true => (self.target == Some(Target::Cpu)).then_some(["CUDA", "the CPU", "cpu"]),
-            false => {
-                (self.target == Some(Target::Cuda) || self.device.is_some()).then_some(["the CPU", "CUDA", "cuda"])
-            }
-        };
-        if let Some([built, wanted, option]) = mismatch {
+        let built = file.code().first().map_or(Target::Cpu, |code| Target::of(&code.kind));
+        let implied = (built == Target::Cpu && self.device.is_some()).then_some(Target::Cuda);
+        if let Some(wanted) = self.target.filter(|&wanted| wanted != built).or(implied) {
+            let ([built, _], [wanted, option]) = (built.names(), wanted.names());
             return Err(Error::invalid(format!("the engine is built for {built}, not for {wanted}"))
                 .help(format!("build it again with `--target {option}`")));
         }

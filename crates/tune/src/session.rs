@@ -2,7 +2,7 @@
 
 use crate::records::{Record, Records};
 use crate::search::{Picks, Problem, Search};
-use crate::trial::{Feed, Trial, agree, device};
+use crate::trial::{Feed, Trial, agree};
 use compile::{Cache, Choices, Key, Progress, Purpose, Settings};
 use graph::Graph;
 use hardware::Target;
@@ -195,7 +195,7 @@ impl<'a> Tuner<'a> {
             microseconds: 1e6 * problem.seconds * if pick == problem.start { 1.0 } else { problem.winner().1 },
         };
         let records: Vec<_> = changed.map(record).collect();
-        self.session.records.append(&records, &device(&self.baseline.engine))?;
+        self.session.records.append(&records, &self.baseline.engine.device_name())?;
         self.recorded = picks;
         Ok(())
     }

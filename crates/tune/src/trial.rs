@@ -43,16 +43,11 @@ fn in_turns(span: Duration, mut measure: impl FnMut() -> Result<Vec<f64>>) -> Re
 /// The microseconds of a whole run of each engine.
 pub(crate) fn race(trials: &mut [Trial], feed: &Feed) -> Result<Vec<f64>> {
     let time = |trial: &mut Trial| -> Result<f64> {
-        let runs = if trial.engine.card().is_some() { RACED_RUNS } else { WHOLE_RUNS };
+        let runs = if trial.engine.is_on_gpu() { RACED_RUNS } else { WHOLE_RUNS };
         let times = trial.context.time_runs(feed, runs)?;
         Ok(median(times[1..].iter().map(|time| 1e6 * time.as_secs_f64()).collect()))
     };
     in_turns(PAIRED_TIME, || trials.iter_mut().map(time).collect())
-}
-
-/// How the records name an engine's device.
-pub(crate) fn device(engine: &Engine) -> String {
-    engine.card().map_or_else(|| format!("{} threads", engine.threads()), |card| card.name.clone())
 }
 
 impl Trial {

@@ -11,6 +11,7 @@ pub type Handle = *mut c_void;
 pub type Status = c_int;
 
 /// Declares a struct of functions, with a `load` that finds each by its name.
+#[macro_export]
 macro_rules! functions {
     ($api:ident { $(fn $name:ident($($parameter:ty),* $(,)?) $(-> $result:ty)?;)* }) => {
         #[allow(non_snake_case)]

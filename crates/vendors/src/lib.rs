@@ -1,6 +1,6 @@
 //! cuBLASLt, cuDNN, oneDNN and OpenBLAS as [`Library`]s. Each is loaded when it is first needed, and no header is.
 
-mod binding;
+pub mod binding;
 mod card;
 mod cublaslt;
 mod cudnn;

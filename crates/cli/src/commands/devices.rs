@@ -2,9 +2,11 @@
 
 use crate::{Outcome, text};
 use codegen::cc::CCompiler;
+use codegen::hiprtc::Hiprtc;
 use codegen::nvrtc::Nvrtc;
-use hardware::Cpu;
+use hardware::{Api, Cpu};
 use runtime::cuda::Card;
+use runtime::portable::Adapter;
 use std::env::consts::{ARCH, OS};
 use tilewright::Options;
 
@@ -23,7 +25,32 @@ pub fn main() -> Outcome {
     });
     text::print(text::table(["--arch", "vectors", "runs here", "builds with"], 0, rows))?;
     text::print(cuda())?;
+    Api::ALL.into_iter().try_for_each(|api| text::print(portable(api)))?;
     text::print(format!("cache: {}", tilewright::compiler::cache_dir(&options)?.display()))
+}
+
+fn portable(api: Api) -> String {
+    let compiler = match api {
+        Api::Hip => {
+            Hiprtc::find().map_or("no hiprtc to build with".into(), |found| format!("builds with {}", found.version()))
+        }
+        _ => "needs no compiler".into(),
+    };
+    let head = format!("{}: {compiler}", api.name());
+    match Adapter::all(api) {
+        Ok(adapters) if adapters.is_empty() => format!("{head}; no device\n\n"),
+        Ok(adapters) => {
+            let row = |(number, adapter): (usize, &&Adapter)| {
+                let arch = adapter.architecture().map_or(format!("none for {}", adapter.arch), |gpu| gpu.name.into());
+                [number.to_string(), text::name(&adapter.name), arch]
+            };
+            format!(
+                "{head}\n\n{}",
+                text::table(["--device", "name", "--arch"], 0, adapters.iter().enumerate().map(row))
+            )
+        }
+        Err(error) => format!("{head}; {}\n\n", error.message()),
+    }
 }
 
 fn cuda() -> String {

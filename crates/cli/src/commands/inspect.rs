@@ -136,7 +136,7 @@ fn overview(file: &EngineFile) -> Result<String> {
     }
     for code in file.code() {
         let (kernels, form) = match &code.kind {
-            CodeKind::Cpu { .. } => (plan.kernels.len(), ""),
+            CodeKind::Cpu { .. } | CodeKind::Portable { .. } => (plan.kernels.len(), ""),
             CodeKind::Cuda { lengths, is_ptx, .. } => (lengths.len(), if *is_ptx { " and later, as PTX" } else { "" }),
         };
         lines.push(format!("code     {} in {kernels} kernels for {}{form}", text::bytes(code.bytes.len()), code.arch));

@@ -1,10 +1,9 @@
-//! `tilewright verify --simulate`, which checks the CUDA target without a card.
+//! `tilewright verify --simulate`, which checks a GPU's kernels without a card.
 
 use crate::inputs::InputArgs;
 use crate::model::declared_inputs;
 use crate::options::Shared;
 use crate::{Failure, Outcome};
-use hardware::Target;
 use plan::{Plan, Port};
 use std::path::Path;
 use tensor::{Error, Tensor};
@@ -14,7 +13,9 @@ use tilewright::compiler::{self, Goal};
 pub fn run(model: &Path, inputs: &InputArgs, shared: &Shared) -> Outcome<(Plan, Vec<Tensor>)> {
     let (model, mut options) = (onnx::Model::open(model)?, shared.options()?);
     let Goal { target, narrow, choices, .. } = Goal::new(&options)?;
-    let Target::Cuda(gpu) = &target else { return Err(Failure::Usage("`--simulate` needs `--target cuda`".into())) };
+    let Some(gpu) = target.gpu() else {
+        return Err(Failure::Usage("`--simulate` needs a GPU's `--target`, such as `cuda`".into()));
+    };
     let feed = inputs.feed(&declared_inputs(&model), &mut options)?;
     let imported = compiler::import(&model, &options)?;
     let graph = compile::optimize_choosing(imported.graph, &target, narrow, &choices)?;

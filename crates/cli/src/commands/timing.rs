@@ -84,7 +84,7 @@ impl Subject {
 
     /// The milliseconds of each run.
     pub fn time(&mut self, span: Span) -> Result<Vec<f64>> {
-        let burst = if self.engine.card().is_some() { GPU_BURST } else { 1 };
+        let burst = if self.engine.is_on_gpu() { GPU_BURST } else { 1 };
         let bursts = Span { runs: span.runs.div_ceil(burst), ..span };
         let times = bursts.repeat(|| self.context.time_runs(&self.feed, burst as usize))?;
         let most = if span.time.is_zero() { span.runs as usize } else { usize::MAX };
@@ -93,7 +93,7 @@ impl Subject {
 
     /// Such as "8 threads", or a card's name.
     pub fn device(&self) -> String {
-        self.engine.card().map_or_else(|| format!("{} threads", self.engine.threads()), |card| card.name.clone())
+        self.engine.device_name()
     }
 
     pub fn time_launches(&mut self) -> Result<Vec<Timing>> {

@@ -27,7 +27,7 @@ pub struct Args {
     /// Repeat each fused kernel in the interpreter, and name the first that is wrong or makes an infinity or a NaN
     #[arg(long)]
     locate: bool,
-    /// Run the CUDA kernels in the simulator instead of on a card
+    /// Run a GPU's kernels in the simulator instead of on a card
     #[cfg(feature = "simulator")]
     #[arg(long, requires = "arch", conflicts_with = "locate")]
     simulate: bool,

@@ -1,10 +1,8 @@
 //! The driver of NVRTC, NVIDIA's compiler library. It needs no GPU.
 
-mod api;
-
 use crate::ObjectStore;
-use crate::jobs::compile_each;
-use api::Api;
+use crate::jobs::compile_stored;
+use crate::rtc::{self, Api};
 use hardware::{Gpu, SharedLibrary};
 use std::path::Path;
 use tensor::{Error, Result};
@@ -79,7 +77,7 @@ impl Nvrtc {
     }
 
     fn load(file: &Path) -> Result<Self, String> {
-        let compiler = Self { api: Api::load(file)?, jobs: hardware::available_threads() };
+        let compiler = Self { api: Api::load(file, "nvrtc", ["CUBIN", "PTX"])?, jobs: hardware::available_threads() };
         if compiler.api.version < OLDEST {
             return Err(format!("it is {}, but must be {} or later", compiler.version(), OLDEST.0));
         }
@@ -94,15 +92,7 @@ impl Nvrtc {
     pub fn compile(&self, source: &str, gpu: &Gpu, form: Form) -> Result<Compiled> {
         match self.api.compile(source, &self.options(gpu, form), form == Form::Ptx) {
             (Some(image), log) => Ok(Compiled { image, log }),
-            (None, log) => {
-                let excerpt: Vec<_> = log.lines().take(30).collect();
-                Err(Error::environment(format!(
-                    "{} failed to compile a kernel: {}",
-                    self.version(),
-                    excerpt.join("\n")
-                ))
-                .help("if NVRTC is installed whole, this is a bug in Tilewright; please report it"))
-            }
+            (None, log) => Err(rtc::failure("NVRTC", &self.version(), &log)),
         }
     }
 
@@ -116,15 +106,8 @@ impl Nvrtc {
         on_compiled: &(dyn Fn() + Sync),
     ) -> Result<Vec<Vec<u8>>> {
         let (version, options) = (self.version(), self.options(gpu, form).join(" "));
-        let image = |source: &str| {
-            let key = [&version, &options, source];
-            if let Some(image) = store.and_then(|store| store.get(&key)) {
-                return Ok(image);
-            }
-            let image = self.compile(source, gpu, form)?.image;
-            store.map_or(Ok(()), |store| store.put(&key, &image)).map(|()| image)
-        };
-        compile_each(sources, self.jobs, |_, source| image(source).inspect(|_| on_compiled()))
+        let compile = |source: &str| Ok(self.compile(source, gpu, form)?.image);
+        compile_stored(sources, self.jobs, [&version, &options], store, on_compiled, compile)
     }
 
     fn options(&self, gpu: &Gpu, form: Form) -> Vec<String> {

@@ -1,21 +1,30 @@
-//! The printer of C-family source. What differs between targets is in a [`Dialect`].
+//! The printer of C-family source and of WGSL. What differs between targets is in a [`Dialect`].
 
 mod cpu;
 mod cpu_instructions;
 mod cuda;
+mod hip;
 mod hoist;
 mod index;
+mod lanewise;
+mod opencl;
+mod simt;
+mod wgsl;
 
-use hardware::Target;
-use kernel::{Array, Binary, Compare, Grid, Kernel, Kind, Stmt, Val, Verified};
+use hardware::{Api, Target};
+use kernel::{Array, Binary, Compare, Grid, Kernel, Kind, Scope, Stmt, Val, Verified};
+use simt::Simt;
 use std::fmt::Write;
-use tensor::{DType, Expr, Scalar};
+use tensor::{DType, Expr, Scalar, Var};
 
 /// The source of a kernel whose entry point is `name`.
 pub fn print(kernel: &Verified, name: &str, target: &Target) -> String {
     let dialect: &dyn Dialect = match (target, &kernel.grid) {
         (Target::Cpu(cpu), Grid::Cpu { task, .. }) => &cpu::CpuDialect(*cpu, task.clone()),
-        (Target::Cuda(_), Grid::Gpu(grid)) => &cuda::CudaDialect(grid),
+        (Target::Cuda(_), Grid::Gpu(grid)) => &Simt(grid, &cuda::Cuda),
+        (Target::Portable(Api::Hip, _), Grid::Gpu(grid)) => &Simt(grid, &hip::Hip),
+        (Target::Portable(Api::OpenCl, _), Grid::Gpu(grid)) => &Simt(grid, &opencl::OpenCl),
+        (Target::Portable(Api::WebGpu, _), Grid::Gpu(grid)) => &wgsl::Wgsl::new(kernel, grid),
         _ => unreachable!("kernels are generated for their target"),
     };
     let integer = dialect.index_type();
@@ -24,13 +33,36 @@ pub fn print(kernel: &Verified, name: &str, target: &Target) -> String {
     printer.block(&kernel.body);
     let body = std::mem::take(&mut printer.body);
     let function = dialect.function(&mut printer, name, &body);
-    printer.definitions.into_iter().map(|(_, text)| text + "\n").chain([function]).collect()
+    dialect.finish(printer.definitions.into_iter().map(|(_, text)| text + "\n").chain([function]).collect())
 }
 
+/// The defaults are those of C.
 trait Dialect {
     fn type_name(&self, p: &mut Printer, ty: kernel::Ty) -> String;
     /// The type of an index variable.
     fn index_type(&self) -> &'static str;
+    fn index(&self, p: &mut Printer, expr: &Expr) -> String {
+        p.c_index(expr)
+    }
+    /// An index as an `i64`. It may be data, which 32 bits need not hold even where they hold every address.
+    fn index_value(&self, p: &mut Printer, expr: &Expr) -> String {
+        p.c_index_value(expr)
+    }
+    fn parameter(&self, ty: &str, name: &str) -> String {
+        format!("{ty} {name}")
+    }
+    /// Starts the declaration of a local or an index variable.
+    fn declare(&self, ty: &str, name: &str) -> String {
+        self.parameter(ty, name)
+    }
+    /// A structure or a vector of words, from its parts.
+    fn aggregate(&self, name: &str, parts: &str) -> String {
+        format!("{name}{{{parts}}}")
+    }
+    /// What qualifies a pointer into an array.
+    fn space(&self, _scope: &Scope) -> &'static str {
+        ""
+    }
     /// An integer that an index variable can hold.
     fn to_index(&self, p: &mut Printer, value: &Val) -> String {
         p.value(value)
@@ -39,14 +71,26 @@ trait Dialect {
     fn loop_prefix(&self, _body: &[Stmt]) -> &'static str {
         ""
     }
+    fn loop_head(&self, p: &mut Printer, var: &Var, [start, end]: [&Expr; 2], body: &[Stmt]) -> String {
+        let (prefix, integer, start, end) = (self.loop_prefix(body), p.integer, p.index(start), p.index(end));
+        format!("{prefix}for ({integer} {var} = {start}; {var} < {end}; {var}++)")
+    }
     /// Any expression but a local or an index.
     fn value(&self, p: &mut Printer, value: &Val) -> String;
     /// Stores, and the statements that C has no syntax for.
     fn statement(&self, p: &mut Printer, stmt: &Stmt) -> String;
-    /// What stands before a helper function's return type.
+    /// What starts a helper function.
     fn helper_qualifiers(&self) -> &'static str;
+    /// What follows that, up to its body.
+    fn signature(&self, name: &str, result: &str, parameters: &str) -> String {
+        format!("{result} {name}({parameters})")
+    }
     /// The entry point around the printed statements.
     fn function(&self, p: &mut Printer, name: &str, body: &str) -> String;
+    /// The whole source, from the definitions and the entry point.
+    fn finish(&self, source: String) -> String {
+        source
+    }
 }
 
 struct Printer<'a> {
@@ -81,7 +125,8 @@ impl Printer<'_> {
         body: impl FnOnce(&mut Self) -> String,
     ) -> String {
         self.define(name, |p, name| {
-            format!("{} {result} {name}({parameters}) {{ {} }}", p.dialect.helper_qualifiers(), body(p))
+            let signature = p.dialect.signature(name, result, parameters);
+            format!("{} {signature} {{ {} }}", p.dialect.helper_qualifiers(), body(p))
         })
     }
 
@@ -92,9 +137,13 @@ impl Printer<'_> {
     fn value(&mut self, value: &Val) -> String {
         match value.kind() {
             Kind::Local(local) => format!("v{local}"),
-            Kind::Index(expr) => self.index_value(expr),
+            Kind::Index(expr) => self.dialect.index_value(self, expr),
             _ => self.dialect.value(self, value),
         }
+    }
+
+    fn index(&mut self, expr: &Expr) -> String {
+        self.dialect.index(self, expr)
     }
 
     fn list<'v>(&mut self, values: impl IntoIterator<Item = &'v Val>) -> String {
@@ -124,17 +173,18 @@ impl Printer<'_> {
             self.enter(stmt);
             let text = match stmt {
                 Stmt::Let { local, value } => {
-                    format!("{} v{local} = {};", self.type_name(value.ty()), self.value(value))
+                    let ty = self.type_name(value.ty());
+                    format!("{} = {};", self.dialect.declare(&ty, &format!("v{local}")), self.value(value))
                 }
                 Stmt::Set { local, value } => format!("v{local} = {};", self.value(value)),
-                Stmt::Define { var, value } => match value.kind() {
-                    Kind::Index(expr) => format!("{integer} {var} = {};", self.index(expr)),
-                    _ => format!("{integer} {var} = {};", self.dialect.to_index(self, value)),
-                },
-                Stmt::For { var, start, end, body } => {
-                    let (prefix, start, end) = (self.dialect.loop_prefix(body), self.index(start), self.index(end));
-                    format!("{prefix}for ({integer} {var} = {start}; {var} < {end}; {var}++)")
+                Stmt::Define { var, value } => {
+                    let value = match value.kind() {
+                        Kind::Index(expr) => self.index(expr),
+                        _ => self.dialect.to_index(self, value),
+                    };
+                    format!("{} = {value};", self.dialect.declare(integer, &var.to_string()))
                 }
+                Stmt::For { var, start, end, body } => self.dialect.loop_head(self, var, [start, end], body),
                 Stmt::While { condition, .. } => format!("while ({})", self.value(condition)),
                 Stmt::If { condition, .. } => format!("if ({})", self.value(condition)),
                 _ => self.dialect.statement(self, stmt),

@@ -94,7 +94,8 @@ impl Survey {
         let (search, sharing) = (&choices.search, Sharing::unmeasured(target));
         let (mut effort, mut solved) = (Effort::default(), HashMap::new());
         let arrange = |block: &Block| {
-            if block.units.len() == 1 || !search.concurrent {
+            // HIP, OpenCL and WebGPU run one kernel at a time.
+            if block.units.len() == 1 || !search.concurrent || matches!(target, Target::Portable(..)) {
                 return Arrangement::in_order(block.units.len(), false);
             }
             let record = choices.configurations.get(&block.problem(search));

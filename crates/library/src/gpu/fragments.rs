@@ -22,7 +22,7 @@ pub(super) fn interleaved(position: &Expr) -> Expr {
 
 /// Bands of 16 rows. In each, a thread has two rows, and two of every eight columns.
 pub(super) struct Sums<'a> {
-    k: &'a Builder,
+    pub k: &'a Builder,
     factors: DType,
     pub lane: Expr,
     pub bands: Vec<Array>,

@@ -18,6 +18,7 @@ mod stage;
 mod teams;
 mod temporary;
 mod vector;
+mod waves;
 mod window;
 
 use crate::ceil_div;
@@ -27,7 +28,7 @@ use graph::{Graph, Op, Value};
 use hardware::Gpu;
 use kernel::{BlockShape, Builder, Instruction, Val};
 use passes::fusion::Reading;
-use tensor::{Expr, Result, shape};
+use tensor::{DType, Error, Expr, Result, shape};
 
 pub(crate) fn generate(job: &Job, gpu: &Gpu) -> Result<Vec<Generated>> {
     let Some(anchor) = job.anchored().map(|anchored| anchored.anchor) else {
@@ -42,7 +43,7 @@ pub(crate) fn generate(job: &Job, gpu: &Gpu) -> Result<Vec<Generated>> {
     match job.graph.op(anchor) {
         _ if vector::handles(job.graph, anchor) => vector::generate(job, gpu, anchor),
         Op::MatMul | Op::Conv { .. } => product::generate(job, gpu, anchor),
-        _ if attention::handles(job.graph, anchor) => {
+        _ if gpu.is_cuda() && attention::handles(job.graph, anchor) => {
             Ok(vec![kernel(job, gpu, |device| attention::generate(device, anchor))?])
         }
         Op::Attention(_) => scalar_attention::generate(job, gpu, anchor),
@@ -68,7 +69,24 @@ pub(crate) fn reads(graph: &Graph, anchor: Value, position: usize, gpu: &Gpu) ->
 
 /// One of a job's kernels.
 fn kernel(job: &Job, gpu: &Gpu, template: impl FnOnce(&Device) -> Result<Summary>) -> Result<Generated> {
-    Site::generate(job, |site| template(&Device { site, k: &site.k, graph: site.graph, gpu }))
+    let generated = Site::generate(job, |site| {
+        site.k.has_f64.set(gpu.has_f64);
+        template(&Device { site, k: &site.k, graph: site.graph, gpu })
+    })?;
+    if !gpu.has_f64 && generated.kernel.holds(DType::F64) {
+        return Err(Error::unsupported(format!("it computes in f64, which `--arch {}` does not have", gpu.name))
+            .help("export the model in f32, or choose another target"));
+    }
+    if let kernel::Grid::Gpu(grid) = &generated.kernel.grid
+        && (grid.shape.threads > gpu.block_threads || grid.shared_bytes > gpu.block_shared_bytes)
+    {
+        let (title, threads, bytes) = (&generated.title, grid.shape.threads, grid.shared_bytes);
+        return Err(Error::internal(format!(
+            "{title} has blocks of {threads} threads and {bytes} bytes, too large for {}",
+            gpu.name
+        )));
+    }
+    Ok(generated)
 }
 
 /// A block whose compiler need not save registers. It would do that by making loads wait for one another.

@@ -105,6 +105,11 @@ impl Reducer {
     }
 
     pub fn generate(&self, job: &Job, gpu: &Gpu, layout: Layout, add: Add, finish: Finish) -> Result<Vec<Generated>> {
+        // Without subgroups, every thread's totals meet in shared memory.
+        let room = gpu.block_shared_bytes / 2 / (gpu.block_threads * self.width * self.dtype.computed_as().size());
+        let is_bounded = gpu.subgroup.is_none() && layout.direction == Direction::Across;
+        let layout =
+            if is_bounded { Layout { lanes: layout.lanes.min(1 << room.max(1).ilog2()), ..layout } } else { layout };
         let (team, parts) = Device::inspect(job, gpu, |device| self.divide(device, layout));
         if parts == 1 {
             return Ok(vec![kernel(job, gpu, |device| self.emit(device, layout, team, 1, add, finish))?]);
@@ -121,7 +126,7 @@ impl Reducer {
         })?;
         let summary = Summary::new("join", &[self.rows.clone(), parts.into()], Expr::ZERO);
         let join = Self { length: parts.into(), summary, ..self.clone() };
-        let team = TeamShape::across(ceil_div(parts, 4), LARGEST_TEAM, self.rows.usual());
+        let team = TeamShape::across(gpu, ceil_div(parts, 4), LARGEST_TEAM, self.rows.usual());
         let add_partial = |device: &Device, at: &Term, totals: &[Mutable]| {
             for (which, total) in totals.iter().enumerate() {
                 let index = [which.into(), at.step.clone(), at.row.clone()];
@@ -156,9 +161,11 @@ impl Reducer {
         let team = match layout.direction {
             Direction::Along => {
                 let few_rounds = ceil_div(steps, UNROLLED_ROUNDS).max(steps.min(8));
-                TeamShape::along(filling.min(ceil_div(steps, 2)).max(few_rounds.min(128)), LARGEST_TEAM)
+                TeamShape::along(device.gpu, filling.min(ceil_div(steps, 2)).max(few_rounds.min(128)), LARGEST_TEAM)
             }
-            Direction::Across => TeamShape::across(filling.min(ceil_div(steps, UNROLLED_ROUNDS)), LARGEST_TEAM, rows),
+            Direction::Across => {
+                TeamShape::across(device.gpu, filling.min(ceil_div(steps, UNROLLED_ROUNDS)), LARGEST_TEAM, rows)
+            }
         };
         let (rounds, idle) = (team.rounds(steps), filling / team.size as i64);
         (team, if rounds < ROUNDS_WORTH_A_KERNEL { 1 } else { idle.min(rounds / UNROLLED_ROUNDS).max(1) })

@@ -51,14 +51,14 @@ fn arrange(device: &Device, input: Value, outer: &[Expr], length: &Expr) -> (Tea
     if device.direction(&rows, length, &|probe, row, at, lanes| drop(load(probe, row, at, lanes))) == Direction::Across
     {
         let wanted = ceil_div(length.usual(), 4 * rounds(length.usual()));
-        return (TeamShape::across(wanted, LARGEST_TEAM, rows.usual()), 1);
+        return (TeamShape::across(device.gpu, wanted, LARGEST_TEAM, rows.usual()), 1);
     }
     let lanes = device.vector_length(length, &|probe, lanes, at| {
         let row = &probe.k.counter(&rows).into();
         probe.site.store(&index_in(outer, row, at), lanes, load(probe, row, at, lanes));
     });
     let vectors = length.usual() / lanes as i64;
-    (TeamShape::along(ceil_div(vectors, rounds(vectors)), LARGEST_TEAM), lanes)
+    (TeamShape::along(device.gpu, ceil_div(vectors, rounds(vectors)), LARGEST_TEAM), lanes)
 }
 
 type Update<'a> = Box<dyn Fn(&Val) -> Val + 'a>;

@@ -19,6 +19,9 @@ const ELEMENTS: i64 = 8;
 /// The keys between two corrections of the running softmax.
 const KEYS_AT_ONCE: usize = 4;
 const LARGEST_BLOCK: usize = 256;
+/// Without subgroups, every thread's sums go through shared memory.
+const LARGEST_SHARED_GROUP: usize = 8;
+const LARGEST_SHARED_BLOCK: usize = 128;
 /// A second kernel costs about as much as this many rounds of keys.
 const ROUNDS_WORTH_A_KERNEL: i64 = 6;
 
@@ -54,7 +57,8 @@ impl Config {
             |&lanes: &usize| [problem.depth, problem.width].iter().all(|size| size.is_multiple_of(lanes as i64));
         let lanes = [8, 4, 2].into_iter().filter(|lanes| lanes * stored.size() <= 16).find(divides).unwrap_or(1);
         let longest = problem.depth.usual().max(problem.width.usual()).max(1);
-        let group = (ceil_div(longest, ELEMENTS).min(Gpu::WARP as i64) as usize).next_power_of_two();
+        let widest = if device.gpu.subgroup.is_some() { Gpu::WARP } else { LARGEST_SHARED_GROUP };
+        let group = (ceil_div(longest, ELEMENTS).min(widest as i64) as usize).next_power_of_two();
         let vectors = ceil_div(longest.min(2 * ELEMENTS * group as i64), (group * lanes) as i64) as usize;
         let queries = (shape::element_count(problem.heads) * problem.queries).usual().max(1);
         let threads = queries.saturating_mul(group as i64);
@@ -62,7 +66,12 @@ impl Config {
         let rows = (threads / device.breadth()).min(problem.queries.usual()).clamp(1, most_rows);
         let rounds = ceil_div(problem.keys.usual().max(1), KEYS_AT_ONCE as i64);
         let sharers = ceil_div(4 * device.breadth(), ceil_div(threads, rows)).min(rounds);
-        let groups = (sharers.min((LARGEST_BLOCK / group) as i64) as usize).next_power_of_two();
+        let most_groups = match device.gpu.subgroup {
+            Some(_) => LARGEST_BLOCK / group,
+            None if rows == 1 => LARGEST_SHARED_BLOCK / group,
+            None => 1,
+        };
+        let groups = (sharers.min(most_groups as i64) as usize).next_power_of_two();
         let parts =
             if rounds / (groups as i64) < ROUNDS_WORTH_A_KERNEL { 1 } else { (sharers / groups as i64).clamp(1, 32) };
         Self { lanes, group, vectors, rows: rows as usize, groups, parts }

@@ -35,7 +35,7 @@ pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value) -> Result<Vec<Genera
         unreachable!("dispatched on the operator")
     };
     let (rows, team) =
-        (shape::element_count(outer), TeamShape::along(ceil_div(length.usual(), ITEMS as i64), LARGEST_TEAM));
+        (shape::element_count(outer), TeamShape::along(gpu, ceil_div(length.usual(), ITEMS as i64), LARGEST_TEAM));
     let round = (team.size * ITEMS) as i64;
     let rounds = ceil_div(length.usual(), round);
     let idle = 8 * gpu.multiprocessors as i64 / rows.usual().max(1);

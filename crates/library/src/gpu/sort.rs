@@ -91,7 +91,8 @@ impl Sorter {
 
     pub fn generate(&self, job: &Job, gpu: &Gpu, key: Key, put: Put) -> Result<Vec<Generated>> {
         let longest = self.length.range().1;
-        let tile = (longest.clamp(2, LARGEST_TILE) as usize).next_power_of_two() as i64;
+        let tile =
+            (longest.clamp(2, LARGEST_TILE.min(2 * gpu.block_threads as i64)) as usize).next_power_of_two() as i64;
         if longest <= tile {
             return Ok(vec![kernel(job, gpu, |device| self.sort_tiles(device, tile, key, put))?]);
         }

@@ -4,7 +4,7 @@ use super::Device;
 use crate::fused::Site;
 use crate::maths::convert;
 use graph::Value;
-use kernel::{Array, Element, Instruction, Lanes, Ty, Val};
+use kernel::{Array, Builder, Element, Instruction, Lanes, Ty, Val};
 use tensor::{DType, Expr};
 
 /// The widest access.
@@ -103,7 +103,12 @@ impl<'a> Share<'a> {
     /// Copies to the tile that starts at `to`. `source` takes a position in [`Self::rows`], and also says whether the
     /// run exists; if not, it becomes zeros.
     pub fn copy(&self, to: &Element, source: &dyn Fn(usize) -> (Source, Val)) {
-        let Device { site, k, .. } = self.device;
+        self.start(to, source).store(self.device.k);
+    }
+
+    /// Like [`Self::copy`], but what goes through registers stays there.
+    pub fn start(&self, to: &Element, source: &dyn Fn(usize) -> (Source, Val)) -> Held {
+        let Device { site, k, gpu, .. } = self.device;
         let staged = self.access.staged;
         let place = |row: &Expr| to.array.at(&to.offset + row * self.width + &self.column);
         let mut loaded = Vec::new();
@@ -111,8 +116,13 @@ impl<'a> Share<'a> {
             let (source, exists) = source(position);
             let (in_tile, to) = (Val::index_below(row, self.height), place(row));
             let from = match source {
-                Source::Packed(from) => from,
-                Source::Value(value, index) if self.access.is_async => {
+                Source::Packed(from) if gpu.is_cuda() => from,
+                Source::Packed(Element { array, offset }) => {
+                    let zero = || Val::constant(Ty::new(array.dtype, 1), 0);
+                    loaded.push((in_tile, to, k.choose(exists, || k.load(array, offset, self.access.run), zero)));
+                    continue;
+                }
+                Source::Value(value, index) if self.access.is_async && gpu.is_cuda() => {
                     let located = locate(site, value, staged, &index);
                     let (array, address) = located.expect("the access was chosen for this operand");
                     array.at(address.with(&self.lanes.var, 0))
@@ -125,7 +135,17 @@ impl<'a> Share<'a> {
             let bytes = self.access.run * staged.size();
             k.when(in_tile, || k.issue(Instruction::CopyAsync { to, from, bytes, valid: exists }));
         }
-        for (in_tile, to, run) in loaded {
+        Held(loaded)
+    }
+}
+
+/// Runs in registers, each with whether it belongs to its tile, and its place there.
+#[must_use]
+pub(super) struct Held(Vec<(Val, Element, Val)>);
+
+impl Held {
+    pub fn store(self, k: &Builder) {
+        for (in_tile, to, run) in self.0 {
             k.when(in_tile, || k.store(to.array, to.offset, run));
         }
     }

@@ -22,14 +22,15 @@ pub(super) struct TeamShape {
 
 impl TeamShape {
     /// About `wanted` neighbouring threads, for rows that lie along memory.
-    pub fn along(wanted: i64, most: usize) -> Self {
-        let wanted = wanted.clamp(1, most as i64) as usize;
-        let is_odd = (Gpu::WARP..=LARGEST_ODD_TEAM).contains(&wanted);
-        Self { size: if is_odd { wanted.next_multiple_of(Gpu::WARP) } else { wanted.next_power_of_two() }, stride: 1 }
+    pub fn along(gpu: &Gpu, wanted: i64, most: usize) -> Self {
+        let wanted = wanted.clamp(1, most.min(gpu.block_threads) as i64) as usize;
+        let is_odd = gpu.subgroup.is_some_and(|lanes| (lanes..=LARGEST_ODD_TEAM).contains(&wanted));
+        Self { size: if is_odd { wanted.next_multiple_of(gpu.lanes()) } else { wanted.next_power_of_two() }, stride: 1 }
     }
 
     /// About `wanted` threads, for rows that lie across memory: neighbouring threads take neighbouring rows.
-    pub fn across(wanted: i64, most: usize, rows: i64) -> Self {
+    pub fn across(gpu: &Gpu, wanted: i64, most: usize, rows: i64) -> Self {
+        let most = most.min(gpu.block_threads);
         let rows = (rows.clamp(1, Gpu::WARP as i64) as usize).next_power_of_two();
         let size = (wanted.clamp(1, (most / rows.min(LEAST_STRIDE)) as i64) as usize).next_power_of_two();
         Self { size, stride: (SHARED_BLOCK / size).max(LEAST_STRIDE).min(rows) }
@@ -58,7 +59,7 @@ impl<'a> Device<'a> {
         let rows_in_block = block_threads / size;
         let (block, thread) = self.k.blocks(rows.ceil_div(rows_in_block), roomy(block_threads));
         let row = block * rows_in_block + thread.floor_div(span) * stride + thread.modulo(stride);
-        let team = Team { k: self.k, subgroup: Gpu::WARP, block_threads, thread, size, stride };
+        let team = Team { k: self.k, subgroup: self.gpu.lanes(), block_threads, thread, size, stride };
         Seat { team, owns_row: Val::index_below(&row, rows), row: self.k.keep_within(row.at_most(rows - 1), rows) }
     }
 }

@@ -126,9 +126,10 @@ pub fn normal_distribution(k: &Builder, x: &Val) -> Val {
     k.keep(x.lt(0.0).select(&tail, x.like(1.0) - &tail))
 }
 
-/// As C's `pow`. It works in `f64`, so an `f32` result is good to the last place.
+/// As C's `pow`. It works in `f64` where it can, so that an `f32` result is good to the last place.
 pub fn pow(k: &Builder, base: &Val, exponent: &Val) -> Val {
-    let [x, y] = [base, exponent].map(|operand| k.keep(operand.cast(DType::F64)));
+    let [x, y] = [base, exponent]
+        .map(|operand| k.keep(if k.has_f64.get() { operand.cast(DType::F64) } else { operand.clone() }));
     let is_whole = |value: &Val| k.keep(rounding::round(k, value).equals(value));
     let (size, whole) = (k.keep(abs(&x)), is_whole(&y));
     let power = exp(k, &k.keep(&y * log(k, &size)));

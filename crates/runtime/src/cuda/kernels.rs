@@ -2,8 +2,9 @@
 
 use super::driver::{Card, Owned, Status, fetch};
 use super::memory::Block;
+use crate::device::grid_of;
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute};
-use plan::{Code, CodeKind, EngineFile, GpuGrid, Grid, Launch};
+use plan::{Code, CodeKind, EngineFile, GpuGrid, Launch};
 use std::ffi::CString;
 use tensor::{Error, Result};
 
@@ -65,11 +66,6 @@ pub(crate) struct Kernels {
     pub(super) has_checks: bool,
 }
 
-pub(super) fn grid_of(launch: &Launch) -> Result<&GpuGrid> {
-    let Grid::Gpu(grid) = &launch.grid else { return Err(Error::invalid("the engine has GPU code for a CPU launch")) };
-    Ok(grid)
-}
-
 /// Refuses code that the card cannot run.
 pub(crate) fn require_card(card: &Card, file: &EngineFile, code: &Code) -> Result<()> {
     let CodeKind::Cuda { capability, is_ptx, plan, .. } = &code.kind else { return Ok(()) };
@@ -99,20 +95,16 @@ pub(crate) fn require_card(card: &Card, file: &EngineFile, code: &Code) -> Resul
 }
 
 impl Kernels {
-    /// `code` holds an image of each of these lengths.
-    pub fn load(card: &'static Card, file: &EngineFile, mut code: &[u8], lengths: &[u32], jobs: usize) -> Result<Self> {
+    /// There is an image for each of the plan's kernels.
+    pub fn load(card: &'static Card, file: &EngineFile, images: &[&[u8]], jobs: usize) -> Result<Self> {
         let plan = file.plan();
         let mut shared_bytes = vec![0; plan.kernels.len()];
         for launch in plan.launches().filter(|launch| launch.external().is_none()) {
             let most = &mut shared_bytes[launch.kernel as usize];
             *most = grid_of(launch)?.shared_bytes.max(*most);
         }
-        let images: Vec<_> = lengths.iter().map_while(|&length| code.split_off(..length as usize)).collect();
-        if images.len() != plan.kernels.len() {
-            return Err(Error::invalid("the engine's code lacks some of its kernels"));
-        }
         let _current = card.enter()?;
-        let kernels: Vec<_> = images.into_iter().zip(&plan.kernels).zip(shared_bytes).collect();
+        let kernels: Vec<_> = images.iter().copied().zip(&plan.kernels).zip(shared_bytes).collect();
         // The driver compiles PTX as it loads it, which takes long enough to share out.
         let (functions, weights) = std::thread::scope(|scope| {
             let load = |share: &[((&[u8], &String), u32)]| -> Result<Vec<_>> {

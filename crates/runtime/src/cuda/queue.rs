@@ -7,24 +7,21 @@ use super::batch::{Batch, History, Kind, Node};
 use super::driver::Status;
 use super::external::External;
 use super::graph::{Graph, GraphBuilder};
-use super::kernels::{Kernels, grid_of};
+use super::kernels::Kernels;
 use super::memory::{Block, Pinned, address};
 use super::probes::Stopwatch;
 use super::tensor_map;
 use super::work::{Kernel, Work};
 use crate::Timing;
-use crate::device::{Call, Device, Memory, Span, failed_check};
+use crate::device::{Call, Device, Memory, STATUS_BYTES, Span, block_count, grid_of};
 use crate::external::{Invocation, Libraries, Routines};
-use crate::program::{Instruction, Program};
+use crate::program::Program;
 use cudarc::driver::sys;
 use plan::{ALIGNMENT, About, Launch};
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 use tensor::{Error, Result};
-
-const STATUS_BYTES: usize = 16;
-const MOST_BLOCKS: usize = i32::MAX as usize;
 
 /// What is kept between runs. The card must have been entered for every use.
 pub(super) struct Queue {
@@ -83,26 +80,23 @@ impl Queue {
         }
         let status = self.status.span().part(0, STATUS_BYTES)?;
         // SAFETY: the status is ours, and each download of it is waited for here.
-        let words = unsafe {
+        let failure = unsafe {
             self.status_copy.download(self.kernels.card, status, self.stream)?;
             self.drain()?;
-            self.status_copy.downloaded(STATUS_BYTES).as_chunks().0
+            program.failure(self.status_copy.downloaded(STATUS_BYTES))
         };
-        let (failure, value) = (u64::from_le_bytes(words[0]), i64::from_le_bytes(words[1]));
-        if failure == 0 {
-            return Ok(());
-        }
+        let Some(failure) = failure else { return Ok(()) };
         // SAFETY: the status is ours, and no kernel is running.
         unsafe { sys::cuMemsetD8Async(address(status), 0, STATUS_BYTES, self.stream) }.or_cannot("clear the status")?;
         self.drain()?;
-        Err(failed_check(launch_at(program, (failure >> 32) as usize)?, failure as u32 as usize, value))
+        Err(failure)
     }
 
     fn work<'a>(&'a self, program: &'a Program, node: &Node<'a>) -> Result<Work<'a>> {
         let launch = match (node.kind, node.words, &self.stopwatch) {
             (Kind::Copy, &[from, to, bytes], _) => return Ok(Work::Copy { from, to, bytes: bytes as usize }),
             (Kind::Stamp, slot, Some(stopwatch)) => return Ok(stopwatch.stamp(slot)),
-            _ => launch_at(program, node.step)?,
+            _ => program.launch_at(node.step)?,
         };
         if let Some(call) = launch.external() {
             return Ok(Work::External(External::new(&self.routines, node, call)));
@@ -136,7 +130,7 @@ impl Queue {
             if node.kind != Kind::Launch {
                 return visit();
             }
-            let about = &launch_at(program, node.step)?.about;
+            let about = &program.launch_at(node.step)?.about;
             // Nsight Systems also puts the range in which a graph's node was made on each replay of it.
             nvtx::range_push!("{}", range_name(about));
             let done = visit();
@@ -175,13 +169,6 @@ impl Queue {
 fn range_name(about: &About) -> String {
     let name = if about.sources.is_empty() { about.title.clone() } else { about.sources.join(", ") };
     name.replace('\0', " ")
-}
-
-fn launch_at(program: &Program, step: usize) -> Result<&Launch> {
-    match program.instructions.get(step) {
-        Some(Instruction::Launch(site)) => Ok(&site.launch),
-        _ => Err(Error::internal(format!("step {step} is not a launch"))),
-    }
 }
 
 pub(super) struct Run<'a> {
@@ -275,11 +262,7 @@ impl Device for Run<'_> {
     }
 
     unsafe fn launch(&mut self, step: usize, launch: &Launch, call: &Call) -> Result<()> {
-        if call.grid[0] > MOST_BLOCKS {
-            return Err(Error::unsupported(format!("a kernel would have more than {MOST_BLOCKS} blocks"))
-                .help("use smaller inputs"));
-        }
-        if call.grid[0] > 0 {
+        if block_count(call)? > 0 {
             if let Some(external) = launch.external() {
                 // SAFETY: the caller's promises are the same.
                 unsafe { self.prepare(Invocation::new(step, external, &call.grid, &call.pointers)) }

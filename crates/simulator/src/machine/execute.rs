@@ -107,6 +107,7 @@ impl Machine<'_> {
                 self.load_matrices(warp, into, *count, (row.array, at[1]), *transposed)?;
             }
             Mma { dtype, sums, left, right } => self.mma(warp, *dtype, [sums, left, right])?,
+            WaveMma { dtype, sums, left, right } => self.wave_mma(warp, *dtype, [sums, left, right]),
             InitBarrier { barrier, arrivals } => {
                 for_lanes(mask, |lane| self.init_barrier(warp, lane, barrier.array, at[0], *arrivals))?;
             }
@@ -151,6 +152,9 @@ impl Machine<'_> {
                 "divergent: some lanes of the warp are elsewhere"
             }
             () if of_matrices && self.width != hardware::Gpu::WARP => "matrix instructions need warps of 32 lanes",
+            () if matches!(instruction, WaveMma { .. }) && mask.count_ones() as usize != kernel::WAVE => {
+                "AMD's matrix instructions need all 64 lanes of a wave"
+            }
             () if of_group && warp % self.warps_per_block >= self.warps_per_block / GROUP * GROUP => {
                 "the warp is not part of a whole warpgroup"
             }

@@ -5,6 +5,7 @@
 use crate::program::Register;
 use crate::registers::Registers;
 use half::f16;
+use kernel::{WAVE, WAVE_SIDE};
 use std::ops::Range;
 use tensor::{DType, Scalar};
 
@@ -115,5 +116,29 @@ pub(super) fn multiply_doubles(registers: &mut Registers, sums: Register, left: 
             (a.0.mul_add(b.0, sum.0), sum.1 || a.1 || b.1)
         });
         registers.set(sums + at, lane, sum.to_bits(), undefined);
+    }
+}
+
+/// See [`kernel::Instruction::WaveMma`].
+pub(super) fn multiply_in_wave(registers: &mut Registers, dtype: DType, [sums, left, right]: [Register; 3]) {
+    let words = if dtype == DType::F32 { 1 } else { 2 };
+    let [rows, columns] = [left, right].map(|first| {
+        let mut lines = [Line::default(); WAVE_SIDE];
+        for (at, lane) in (0..words).flat_map(|at| (0..WAVE).map(move |lane| (at, lane))) {
+            let (line, word) = (&mut lines[lane % WAVE_SIDE], registers.get(first + at, lane) as u32);
+            let position = lane / WAVE_SIDE * words + at;
+            line.set_word(dtype, position, word, registers.is_undefined(first + at, lane));
+            if dtype == DType::F32 {
+                // No digit is dropped.
+                line.values[position] = f32::from_bits(word);
+            }
+        }
+        lines
+    });
+    for (at, lane) in (0..4).flat_map(|at| (0..WAVE).map(move |lane| (at, lane))) {
+        let (row, column) = (&rows[lane / WAVE_SIDE * 4 + at], &columns[lane % WAVE_SIDE]);
+        let sum = f32::from_bits(registers.get(sums + at, lane) as u32) + row.dot(column);
+        let undefined = registers.is_undefined(sums + at, lane) || row.undefined || column.undefined;
+        registers.set(sums + at, lane, sum.to_bits().into(), undefined);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::access::{Address, Origin};
 use super::execute::Flow;
-use super::lines::{DEPTH, Line, accumulate, fragment, multiply_doubles};
+use super::lines::{DEPTH, Line, accumulate, fragment, multiply_doubles, multiply_in_wave};
 use super::report::{Fault, for_lanes};
 use super::{Machine, State};
 use crate::memory::{CHUNK, Data, Visitor};
@@ -146,6 +146,11 @@ impl Machine<'_> {
             accumulate(&mut self.registers[warp], dtype, sums.start, &rows, &columns);
         }
         Ok(())
+    }
+
+    pub(super) fn wave_mma(&mut self, warp: usize, dtype: DType, operands: [&Element; 3]) {
+        let starts = operands.map(|first| self.held(first, 1).start);
+        multiply_in_wave(&mut self.registers[warp], dtype, starts);
     }
 
     /// The start of an operand of `bytes` in shared memory, which all threads of the group must agree on.

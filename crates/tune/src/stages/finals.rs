@@ -2,7 +2,7 @@
 
 use super::{Built, Decisions, Scheduler};
 use crate::records::Record;
-use crate::trial::{Trial, device, race};
+use crate::trial::{Trial, race};
 use compile::stages::Arrangement;
 use compile::{Choices, Purpose, Schedule};
 use hardware::Target;
@@ -62,8 +62,8 @@ impl Scheduler<'_> {
         let expected = trials[0].outputs(&self.feed)?;
         trials.iter_mut().try_for_each(|trial| self.session.check(trial, &self.feed, &expected))?;
         let times = race(&mut trials, &self.feed)?;
-        self.device = device(&trials[0].engine);
-        let margin = MARGINS[usize::from(trials[0].engine.card().is_none())];
+        self.device = trials[0].engine.device_name();
+        let margin = MARGINS[usize::from(!trials[0].engine.is_on_gpu())];
         let better = |best: usize, next: usize| if times[next] < times[best] * (1.0 - margin) { next } else { best };
         Ok(((1..times.len()).fold(0, better), times))
     }

@@ -31,7 +31,7 @@ impl Clock for Rig {
     }
 
     fn identities(&self) -> Vec<String> {
-        let (plan, device) = (self.engine().plan(), crate::trial::device(self.engine()));
+        let (plan, device) = (self.engine().plan(), self.engine().device_name());
         let mut usual = Bindings::new(&plan.symbols);
         let identity = |launch: &plan::Launch| {
             let sizes: Vec<_> = launch.dims.iter().map(|dim| usual.evaluate(dim).ok()).collect();

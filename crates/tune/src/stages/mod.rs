@@ -14,7 +14,6 @@ mod solve;
 mod tests;
 
 use crate::session::{Session, build_with};
-use crate::trial::device;
 use budget::{Budget, share};
 use compile::stages::{Arrangement, Companies, Company, Survey};
 use compile::{Choices, Merging, Purpose, Schedule};
@@ -60,7 +59,8 @@ pub(crate) fn search(session: &Session, length: Duration) -> Result<Duration> {
     let feed = session.examples.clone().into_iter().collect();
     let (families, budget, device) = (Vec::new(), Budget::new(length), String::new());
     let mut scheduler = Scheduler { session, choices, families, feed, knowledge, budget, device };
-    if choices.schedule == Schedule::Search && !length.is_zero() {
+    let has_stages = !matches!(session.settings.target, Target::Portable(..));
+    if choices.schedule == Schedule::Search && has_stages && !length.is_zero() {
         scheduler.run()?;
     }
     Ok(scheduler.budget.spent())
@@ -133,7 +133,7 @@ impl Scheduler<'_> {
     fn measure<T>(&mut self, probe: Built, measure: impl FnOnce(&mut Meter, &Budget) -> Result<T>) -> Result<T> {
         (self.session.settings.report)(self.budget.progress());
         let engine = (self.session.load)(probe.file)?;
-        let (_turn, device) = (self.budget.take_turn(self.session.cache()?)?, device(&engine));
+        let (_turn, device) = (self.budget.take_turn(self.session.cache()?)?, engine.device_name());
         let mut rig = Rig::new(engine, &self.feed).map_err(|error| error.within("timing stages"))?;
         let found = measure(&mut Meter::new(&probe.survey, &mut rig, &mut self.knowledge), &self.budget)?;
         self.session.records.append(&std::mem::take(&mut self.knowledge.unwritten), &device)?;

@@ -164,7 +164,7 @@ impl Profiling {
         match (self.dry_action(), &goal.target) {
             (None, _) => goal.require_device(options)?,
             (Some(Action::Simulate(_)), hardware::Target::Cpu(_)) => {
-                return Err(Failure::Usage("`--simulate` needs `--target cuda`".into()));
+                return Err(Failure::Usage("`--simulate` needs a GPU's `--target`, such as `cuda`".into()));
             }
             _ => {}
         }

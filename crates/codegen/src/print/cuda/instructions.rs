@@ -1,9 +1,11 @@
 //! The GPU's own instructions as inline PTX.
 
-use super::memory::{pointer, shared_address, swizzle_of, unswizzled};
-use super::{instruction, vectors};
+use super::instruction;
 use crate::print::Printer;
-use kernel::{Element, Form, GpuGrid, GroupOperand, Instruction, Scope, Val};
+use crate::print::lanewise::swizzle_of;
+use crate::print::simt::memory::{pointer, shared_byte, unswizzled};
+use crate::print::simt::{atomic_add, from_lane, vectors};
+use kernel::{Element, Form, GpuGrid, GroupOperand, Instruction, Scope};
 use tensor::{DType, Expr};
 
 /// Collects the operands of one `asm` statement. Outputs must be added first.
@@ -71,6 +73,11 @@ impl Asm {
     }
 }
 
+/// An operand for an instruction that takes an address in shared memory.
+fn shared_address(p: &mut Printer, element: &Element) -> String {
+    format!("shared_start + {}", shared_byte(p, element))
+}
+
 fn braced(parts: impl Iterator<Item = String>) -> String {
     format!("{{{}}}", parts.collect::<Vec<_>>().join(", "))
 }
@@ -106,14 +113,6 @@ fn integers(p: &mut Printer, cast: &str, exprs: &[Expr]) -> Vec<String> {
     exprs.iter().map(|expr| format!("({cast})({})", p.index(expr))).collect()
 }
 
-fn shuffle(p: &mut Printer, value: &Val, lane: &Val) -> String {
-    vectors::apply(p, "from_lane", value.ty(), &[value, lane], |p, names| {
-        let moved = |word| format!("__shfl_sync(0xffffffff, {word}, {})", names[1]);
-        let words: Vec<_> = vectors::words(value.ty(), &names[0]).into_iter().map(moved).collect();
-        vectors::from_words(p, value.ty(), &words)
-    })
-}
-
 fn await_phase(p: &mut Printer, barrier: &Element, parity: &Expr) -> String {
     let name = p.helper("await_phase".into(), "void", "unsigned barrier, unsigned parity", |_| {
         let test = "{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}";
@@ -128,14 +127,15 @@ pub(super) fn print(p: &mut Printer, grid: &GpuGrid, instruction: &Instruction) 
     let text = match instruction {
         Instruction::SyncBlock => return "__syncthreads();".into(),
         Instruction::SyncWarp => return "__syncwarp();".into(),
-        Instruction::Shuffle { into, value, lane } => return format!("v{into} = {};", shuffle(p, value, lane)),
+        Instruction::Shuffle { into, value, lane } => {
+            let fetch = |word: &str, lane: &str| format!("__shfl_sync(0xffffffff, {word}, {lane})");
+            return format!("v{into} = {};", from_lane(p, value, lane, fetch));
+        }
+        Instruction::WaveMma { .. } => unreachable!("kernels are generated for their target"),
         Instruction::Ballot { into, condition } => {
             return format!("v{into} = __ballot_sync(0xffffffff, {});", p.value(condition));
         }
-        Instruction::AtomicAdd { into, to, value } => {
-            let target = into.map(|into| format!("v{into} = ")).unwrap_or_default();
-            return format!("{target}atomicAdd({}, {});", pointer(p, to), p.value(value));
-        }
+        Instruction::AtomicAdd { into, to, value } => return atomic_add(p, *into, to, value),
         Instruction::Post { to, value } => {
             let (address, word) = (asm.input("l", pointer(p, to)), asm.input(register_class(to), p.value(value)));
             format!("st.relaxed.gpu.global.{} [{address}], {word}", value.dtype())

@@ -4,12 +4,13 @@ mod collectives;
 mod constructs;
 mod nvrtc;
 mod on_card;
+mod other_targets;
 mod portable;
 pub mod simulated;
 
 use crate::cases::{Batch, Family};
 use graph::Graph;
-use hardware::{Gpu, Target};
+use hardware::{Api, Gpu, Target};
 pub use simulated::simulate;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -25,6 +26,8 @@ struct Trial {
     case: u64,
     float: DType,
     gpu: Gpu,
+    /// `None` for CUDA.
+    api: Option<Api>,
     /// Which of each kernel's configurations is taken.
     rank: usize,
 }
@@ -40,7 +43,7 @@ impl Trial {
         let multiprocessors = [gpu.multiprocessors, 2, 6][case as usize % 3];
         let is_default = attempt == 0 && case.is_multiple_of(2);
         let rank = if is_default { 0 } else { fastrand::Rng::with_seed(case << 16 | attempt).usize(..10_000) };
-        Self { family, case, float, gpu: Gpu { uses_tf32, multiprocessors, ..gpu }, rank }
+        Self { family, case, float, gpu: Gpu { uses_tf32, multiprocessors, ..gpu }, api: None, rank }
     }
 
     /// All the attempts at one case. Hopper has the most configurations.
@@ -71,8 +74,12 @@ impl Trial {
         Ok(choices)
     }
 
+    fn target(&self) -> Target {
+        self.api.map_or(Target::Cuda(self.gpu), |api| Target::Portable(api, self.gpu))
+    }
+
     fn lower_choosing(&self, graph: &Graph, choices: &Choices) -> Result<Lowered> {
-        let target = Target::Cuda(self.gpu);
+        let target = self.target();
         let graph = tilewright_compile::optimize(graph.clone(), &target, None)?;
         tilewright_compile::lower_choosing(graph, &target, choices)
     }
@@ -96,7 +103,7 @@ impl Trial {
 
 impl fmt::Display for Trial {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { family, case, float, gpu: Gpu { name, multiprocessors, uses_tf32, .. }, rank } = *self;
+        let Self { family, case, float, gpu: Gpu { name, multiprocessors, uses_tf32, .. }, rank, .. } = *self;
         let precision = if uses_tf32 { "tf32" } else { float.name() };
         write!(f, "{} {case} ({precision}, {name}, {multiprocessors} multiprocessors, rank {rank})", family.name)
     }

@@ -1,5 +1,6 @@
 //! The configurations that can run a product, and are not plainly wasteful at its usual size.
 
+use super::buffered;
 use super::config::{Config, Method, PANEL};
 use super::operands::{Origin, Problem};
 use super::stream::Stream;
@@ -24,7 +25,7 @@ pub(super) fn all(gpu: &Gpu, problem: &Problem) -> Vec<Config> {
     let is_needed = |shape: &Config| {
         shape.columns <= columns.next_multiple_of(column_step(problem, shape)) && shape.rows < 2 * rows.max(64)
     };
-    for shape in shapes(problem).filter(is_needed) {
+    for shape in shapes(gpu, problem).filter(is_needed) {
         let tiles = usual(&problem.stack_count(&shape));
         for shape in
             [128, 64, 32].map(|line| Config { line, ..shape }).into_iter().filter(|shape| suits_line(problem, shape))
@@ -96,23 +97,28 @@ fn suits_line(problem: &Problem, shape: &Config) -> bool {
         }
         Method::Groups | Method::Sparse => line == 128,
         Method::Warps => is_light && (problem.staged != DType::F64 || line >= 64),
+        Method::Waves => is_light,
         Method::Threads => is_light && line <= 64,
     }
 }
 
 /// Takes as many stages as fit and can be used, if the block fits at all.
 fn with_stages(gpu: &Gpu, problem: &Problem, config: Config, steps: usize) -> Option<Config> {
+    let fits = config.needed_registers(problem) <= config.registers()
+        && config.resident * config.block_shape(gpu).threads <= gpu.threads;
+    if !gpu.is_cuda() {
+        let config = Config { stages: buffered::STAGES, ..config };
+        return (fits && config.shared_bytes(gpu, problem) <= gpu.shared_for_each(config.resident)).then_some(config);
+    }
     let room =
         gpu.shared_for_each(config.resident).checked_sub(config.shared_bytes(gpu, problem) + 2 * SWIZZLE_PERIOD)?;
     let most = if config.method == Method::Threads { 4 } else { MAX_STAGES };
     let stages = (room / config.stage_bytes()).min(most).min(steps.max(2));
-    let fits = config.needed_registers(problem) <= config.registers()
-        && config.resident * config.block_shape(gpu).threads <= gpu.threads;
     (fits && stages >= steps.clamp(2, 3)).then_some(Config { stages, ..config })
 }
 
 /// Tiles and the warps that share them.
-fn shapes(problem: &Problem) -> impl Iterator<Item = Config> {
+fn shapes(gpu: &Gpu, problem: &Problem) -> impl Iterator<Item = Config> {
     let shape = move |method, (rows, columns, warps, teams)| Config {
         method,
         rows,
@@ -143,7 +149,11 @@ fn shapes(problem: &Problem) -> impl Iterator<Item = Config> {
         (256, 64, [4, 1], 1),
         (128, 256, [2, 4], 1),
     ];
-    let method = if problem.uses_tensor_cores { Method::Warps } else { Method::Threads };
+    let method = match problem.staged {
+        _ if problem.uses_tensor_cores => Method::Warps,
+        DType::F16 | DType::BF16 | DType::F32 if gpu.has_matrix_cores => Method::Waves,
+        _ => Method::Threads,
+    };
     let teams =
         [(64, 4, 1), (128, 8, 1), (256, 8, 1), (64, 4, 2), (128, 4, 2)].into_iter().filter(|_| problem.is_mapped());
     let grouped = teams.flat_map(move |(rows, warps, teams)| {

@@ -21,6 +21,8 @@ pub(super) enum Method {
     /// Without tensor cores.
     Threads,
     Warps,
+    /// AMD's matrix cores.
+    Waves,
     /// Warpgroups, fed by the copy engine.
     Groups,
     /// The same, skipping the zeros of sparse weights.
@@ -59,6 +61,7 @@ impl fmt::Display for Config {
         let method = match self.method {
             Method::Threads => "fma",
             Method::Warps => "mma",
+            Method::Waves => "mfma",
             Method::Groups => "wgmma",
             Method::Sparse => "sparse",
         };
@@ -130,7 +133,7 @@ impl Config {
         let waiting = if problem.has_long_epilogue && has_guards && sums > 128 { 24 } else { 0 };
         sums + match self.method {
             Method::Groups | Method::Sparse => 32 + sums / 8 + sums * usize::from(problem.promotes(self)) + waiting,
-            Method::Warps => 44 + 2 * fragments + 4 * copied_rows,
+            Method::Warps | Method::Waves => 44 + 2 * fragments + 4 * copied_rows,
             Method::Threads => 48 + sums / 2 + 4 * fragments + 4 * copied_rows,
         }
     }

@@ -181,7 +181,7 @@ impl Estimate<'_> {
                 return self.in_groups(tensor.max(shared));
             }
             Method::Sparse => return self.in_groups((tensor / 2.0).max(columns / 64.0 * (32.0 + rows) * line / 128.0)),
-            Method::Warps => {
+            Method::Warps | Method::Waves => {
                 let shared = (self.warps * (warp_rows + warp_columns) + rows + columns) * line / 128.0;
                 let slowness = if self.problem.staged == DType::F64 { 1.0 } else { WARP_SLOWNESS };
                 [tensor * slowness * idleness, shared]

@@ -1,16 +1,16 @@
-//! The portable pipeline: every thread copies its share of the coming steps' tiles, and multiplies the present ones.
+//! The pipeline of asynchronous copies: every thread copies its share of the coming steps' tiles, and multiplies the present ones.
 
 use super::config::{Config, Method};
 use super::finish::Ending;
 use super::{Place, Tiling};
 use crate::gpu::fragments::{Rows, Sums, interleaved};
-use crate::gpu::stage::{Share, Source};
+use crate::gpu::stage::{Held, Share, Source};
 use hardware::Gpu;
 use kernel::{Element, Instruction, Val};
 use tensor::{Expr, Result, shape};
 
-/// Fills a tile for a step.
-type Fetch<'a> = Box<dyn Fn(&Element, &Expr) + 'a>;
+/// Starts to fill a tile for a step.
+pub(super) type Fetch<'a> = Box<dyn Fn(&Element, &Expr) -> Held + 'a>;
 
 pub(super) fn generate(tiling: &Tiling) -> Result<()> {
     let (device, k, config) = (tiling.device, tiling.device.k, tiling.config);
@@ -27,7 +27,7 @@ pub(super) fn generate(tiling: &Tiling) -> Result<()> {
         k.when(Val::index_below(step, &steps.count), || {
             let tiles = stages.tiles(&k.keep_index(step.modulo(stage_count)));
             let step = k.keep_within(&steps.first + step, &tiling.step_count());
-            sides.iter().for_each(|&side| fetches[side](&tiles[side], &step));
+            sides.iter().for_each(|&side| fetches[side](&tiles[side], &step).store(k));
         });
     };
 
@@ -63,7 +63,7 @@ pub(super) fn generate(tiling: &Tiling) -> Result<()> {
 
 impl<'a> Tiling<'a> {
     /// Rows and columns past the end repeat the last one, and are never stored.
-    fn fetch(&'a self, side: usize, place: &Place, thread: &Expr) -> Result<Fetch<'a>> {
+    pub(super) fn fetch(&'a self, side: usize, place: &Place, thread: &Expr) -> Result<Fetch<'a>> {
         let (config, product, operand) = (&self.config, &self.problem.product, &self.problem.operands[side]);
         let sizes = [[config.rows, config.columns][side], self.step_depth()];
         let share = Share::new(self.device, operand.access, sizes, thread, config.summing_threads());
@@ -71,11 +71,11 @@ impl<'a> Tiling<'a> {
         if operand.is_packed() {
             let packed = self.packed(side)?;
             return Ok(Box::new(move |tile, step| {
-                share.copy(tile, &|row| {
+                share.start(tile, &|row| {
                     let line = &first + &share.rows[row];
                     let offset = self.packed_line(side, &flat_batch, step, &line) * self.step_depth() + &share.column;
                     (Source::Packed(packed.at(offset)), Val::index_below(line, self.problem.packed_lines(side)))
-                });
+                })
             }));
         }
         let line = |row: &Expr| match side {
@@ -89,10 +89,10 @@ impl<'a> Tiling<'a> {
             (shape::unflatten(&flat_batch, &product.batch), share.rows.iter().map(line).collect::<Vec<_>>());
         Ok(Box::new(move |tile, step| {
             let (depth, exists) = self.depth_index(&(step * self.step_depth() + &share.column), &share.lanes);
-            share.copy(tile, &|row| {
+            share.start(tile, &|row| {
                 let (index, exists) = self.element(side, &batch, &lines[row], &depth, exists.clone());
                 (Source::Value(operand.value, index), exists)
-            });
+            })
         }))
     }
 }

@@ -1,6 +1,7 @@
 //! Matrix products and convolutions. A block makes a tile of the result, stepping along the depth through tiles of
 //! both operands in shared memory, whose rows run along the depth.
 
+mod buffered;
 mod candidates;
 mod config;
 mod cost;
@@ -49,7 +50,11 @@ pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value) -> Result<Vec<Genera
         packed.iter().try_for_each(|packed| add(&|tiling| Ok(tiling.repack(side, &given.operands[side], packed))))?;
     }
     add(&|tiling| {
-        if config.is_specialised() { specialised::generate(tiling) } else { gathered::generate(tiling) }?;
+        match () {
+            () if config.is_specialised() => specialised::generate(tiling)?,
+            () if gpu.is_cuda() => gathered::generate(tiling)?,
+            () => buffered::generate(tiling)?,
+        }
         Ok(Summary { title: format!("{name} {config}"), flops: problem.product.flops() })
     })?;
     if let Some(parts) = &workspace.parts {

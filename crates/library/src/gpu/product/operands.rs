@@ -80,7 +80,7 @@ pub(in crate::gpu) fn bytes_of(graph: &Graph, anchor: Value, gpu: &Gpu) -> Optio
         let cast = graph.behind_views(graph.operands(anchor)[side]);
         (*graph.op(cast) == Op::Cast).then(|| graph.dtype(graph.operands(cast)[0]))
     };
-    source(0).filter(|&bytes| source(1) == Some(bytes)).filter(|&bytes| match bytes {
+    source(0).filter(|&bytes| gpu.is_cuda() && source(1) == Some(bytes)).filter(|&bytes| match bytes {
         DType::I8 | DType::U8 => graph.dtype(anchor) == DType::I32,
         DType::F8E4M3FN | DType::F8E5M2 => graph.dtype(anchor) == DType::F32 && gpu.capability >= Gpu::SM89.capability,
         _ => false,
@@ -93,7 +93,7 @@ impl<'a> Problem<'a> {
         let (graph, product) = (probe.graph, Product::of(probe.graph, anchor));
         let (staged, uses_tensor_cores) = match (product.dtype, bytes_of(graph, anchor, gpu)) {
             (_, Some(bytes)) => (bytes, true),
-            (DType::F16 | DType::BF16, _) => (product.dtype, true),
+            (DType::F16 | DType::BF16, _) if gpu.is_cuda() || gpu.has_matrix_cores => (product.dtype, gpu.is_cuda()),
             (DType::F32, _) => (DType::F32, gpu.uses_tf32),
             (DType::F64, _) => (DType::F64, gpu.is_hopper()),
             (narrow, _) if narrow.size() < 4 => (if narrow.is_float() { DType::F32 } else { DType::I32 }, false),

@@ -1,4 +1,4 @@
-//! The few functions of NVRTC that a build calls.
+//! The few functions of NVRTC that a build calls. hiprtc has the same ones under its own prefix.
 //!
 //! `cudarc` has them too, but opens only the first library that the system's loader finds, not one that is named.
 
@@ -7,6 +7,7 @@ use std::ffi::{CString, c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
+use tensor::Error;
 
 type Program = *mut c_void;
 type Texts = *const *const c_char;
@@ -23,7 +24,7 @@ pub struct Api {
     compile: unsafe extern "C" fn(Program, c_int, Texts) -> c_int,
     destroy: unsafe extern "C" fn(*mut Program) -> c_int,
     log: Getter,
-    cubin: Getter,
+    code: Getter,
     ptx: Getter,
 }
 
@@ -43,41 +44,48 @@ fn describe(error: libloading::Error) -> String {
     std::error::Error::source(&error).unwrap_or(&error).to_string()
 }
 
+pub fn failure(title: &str, version: &str, log: &str) -> Error {
+    let excerpt: Vec<_> = log.lines().take(30).collect();
+    Error::environment(format!("{version} failed to compile a kernel: {}", excerpt.join("\n")))
+        .help(format!("if {title} is installed whole, this is a bug in Tilewright; please report it"))
+}
+
 impl Api {
-    pub fn load(path: &Path) -> Result<Self, String> {
+    /// `results` names the machine code and the PTX in their getters.
+    pub fn load(path: &Path, prefix: &str, results: [&str; 2]) -> Result<Self, String> {
         // These come first: once the library is loaded, another thread can find it by its bare name and use it.
         builtins(path).iter().try_for_each(|builtins| open(builtins).map(drop))?;
         let library = open(path)?;
-        // SAFETY: the types are those of `nvrtc.h`, and the library is never unloaded.
+        // SAFETY: the types are those of `nvrtc.h` and `hiprtc.h`, and the library is never unloaded.
         unsafe {
             let getter = |name: &str| -> Result<_, String> {
-                let size = *library.get(format!("nvrtcGet{name}Size").as_bytes()).map_err(describe)?;
-                Ok(Getter { size, bytes: *library.get(format!("nvrtcGet{name}").as_bytes()).map_err(describe)? })
+                let size = *library.get(format!("{prefix}Get{name}Size").as_bytes()).map_err(describe)?;
+                Ok(Getter { size, bytes: *library.get(format!("{prefix}Get{name}").as_bytes()).map_err(describe)? })
             };
             let get_version: unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int =
-                *library.get(b"nvrtcVersion").map_err(describe)?;
+                *library.get(format!("{prefix}Version").as_bytes()).map_err(describe)?;
             let mut version = (0, 0);
             get_version(&mut version.0, &mut version.1);
             Ok(Self {
                 version,
-                create: *library.get(b"nvrtcCreateProgram").map_err(describe)?,
-                compile: *library.get(b"nvrtcCompileProgram").map_err(describe)?,
-                destroy: *library.get(b"nvrtcDestroyProgram").map_err(describe)?,
+                create: *library.get(format!("{prefix}CreateProgram").as_bytes()).map_err(describe)?,
+                compile: *library.get(format!("{prefix}CompileProgram").as_bytes()).map_err(describe)?,
+                destroy: *library.get(format!("{prefix}DestroyProgram").as_bytes()).map_err(describe)?,
                 log: getter("ProgramLog")?,
-                cubin: getter("CUBIN")?,
-                ptx: getter("PTX")?,
+                code: getter(results[0])?,
+                ptx: getter(results[1])?,
             })
         }
     }
 
-    /// Gives the cubin or the PTX, unless compiling failed, and the log.
+    /// Gives the machine code or the PTX, unless compiling failed, and the log.
     pub fn compile(&self, source: &str, options: &[String], ptx: bool) -> (Option<Vec<u8>>, String) {
         let text = |text: &str| CString::new(text).expect("sources and options hold no zero byte");
         let options: Vec<_> = options.iter().map(|option| text(option)).collect();
         let (source, options) = (text(source), options.iter().map(|option| option.as_ptr()).collect::<Vec<_>>());
         let mut program = null_mut();
         // SAFETY: the texts outlive the calls, the program is used only between its making and its end, and each
-        // result is written to a buffer of the size that NVRTC gave for it.
+        // result is written to a buffer of the size that the library gave for it.
         unsafe {
             let status = (self.create)(&mut program, source.as_ptr(), c"kernel.cu".as_ptr(), 0, null(), null());
             if status != 0 {
@@ -89,7 +97,7 @@ impl Api {
                 ((getter.bytes)(program, bytes.as_mut_ptr()) == 0).then_some(bytes)
             };
             let compiled = (self.compile)(program, options.len() as c_int, options.as_ptr()) == 0;
-            let image = compiled.then(|| get(if ptx { &self.ptx } else { &self.cubin })).flatten();
+            let image = compiled.then(|| get(if ptx { &self.ptx } else { &self.code })).flatten();
             let log = String::from_utf8_lossy(&get(&self.log).unwrap_or_default()).trim_end_matches('\0').into();
             (self.destroy)(&mut program);
             (image, log)

@@ -1,23 +1,20 @@
 //! Addresses, loads and stores. A vector moves in the widest pieces that its offset proves aligned.
 
-use super::{split_multiples, vectors};
+use super::vectors;
+use crate::print::lanewise::{piece_words, split_multiples, swizzle_of};
 use crate::print::{Printer, element_type};
 use kernel::{Element, Scope, Ty, Val};
 use tensor::Expr;
 
 /// The byte of shared memory where an element would lie without a swizzle.
-pub(super) fn unswizzled(p: &Printer, element: &Element) -> Expr {
+pub(in crate::print) fn unswizzled(p: &Printer, element: &Element) -> Expr {
     let Scope::Shared { offset, .. } = p.kernel.arrays[element.array.id].scope else {
         unreachable!("the verifier checks scopes")
     };
     &element.offset * element.array.dtype.size() + offset
 }
 
-pub(super) fn swizzle_of(p: &Printer, element: &Element) -> usize {
-    if let Scope::Shared { swizzle, .. } = p.kernel.arrays[element.array.id].scope { swizzle } else { 0 }
-}
-
-fn shared_byte(p: &mut Printer, element: &Element) -> String {
+pub(in crate::print) fn shared_byte(p: &mut Printer, element: &Element) -> String {
     let (byte, swizzle) = (unswizzled(p, element), swizzle_of(p, element) as i64);
     if swizzle == 0 {
         return format!("(int)({})", p.index(&byte));
@@ -29,43 +26,39 @@ fn shared_byte(p: &mut Printer, element: &Element) -> String {
     format!("(int)({name}({}) + {})", p.index(&rest), p.index(&periods))
 }
 
-/// An operand for an instruction that takes an address in shared memory.
-pub(super) fn shared_address(p: &mut Printer, element: &Element) -> String {
-    format!("shared_start + {}", shared_byte(p, element))
-}
-
-pub(super) fn pointer(p: &mut Printer, element: &Element) -> String {
+pub(in crate::print) fn pointer(p: &mut Printer, element: &Element) -> String {
     let Element { array, offset } = element;
     match p.kernel.arrays[array.id].scope {
-        Scope::Shared { .. } => format!("({} *)(shared + {})", element_type(array.dtype), shared_byte(p, element)),
+        Scope::Shared { .. } => {
+            format!("({}{} *)(shared + {})", space_of(p, element).0, element_type(array.dtype), shared_byte(p, element))
+        }
         // Kept apart from the sum, a constant becomes the instruction's immediate offset.
         _ => format!("{} + ({})", p.address(*array, &(offset - offset.constant())), offset.constant()),
     }
 }
 
-/// The words in each access, or `None` if the vector must go element by element.
-fn piece_words(p: &Printer, ty: Ty, element: &Element) -> Option<usize> {
-    let is_private = matches!(p.kernel.arrays[element.array.id].scope, Scope::Private { .. });
-    let byte = &element.offset * ty.dtype.size();
-    let fits = |&words: &usize| 4 * words <= ty.bytes() && byte.is_multiple_of(4 * words as i64);
-    [4, 2, 1].into_iter().find(fits).filter(|_| !is_private)
+/// The qualifier of a pointer to an element, and what it adds to the name of a helper that takes one.
+fn space_of(p: &Printer, element: &Element) -> (&'static str, &'static str) {
+    let space = p.dialect.space(&p.kernel.arrays[element.array.id].scope);
+    (space, space.trim_end())
 }
 
 const FIELDS: [&str; 4] = ["x", "y", "z", "w"];
 
-pub(super) fn load(p: &mut Printer, ty: Ty, from: &Element, active: &Option<Expr>) -> String {
-    let (address, vector, piece) = (pointer(p, from), p.type_name(ty), piece_words(p, ty, from));
+pub(in crate::print) fn load(p: &mut Printer, ty: Ty, from: &Element, active: &Option<Expr>) -> String {
+    let (address, vector, piece) = (pointer(p, from), p.type_name(ty), piece_words(p.kernel, ty, from));
     if ty.lanes == 1 {
         return format!("(*({address}))");
     }
-    let parameter = format!("const {} *p", element_type(ty.dtype));
-    let whole = p.helper(format!("load_{ty}_by_{}", piece.unwrap_or(0)), &vector, &parameter, |p| {
+    let (space, suffix) = space_of(p, from);
+    let parameter = format!("{space}const {} *p", element_type(ty.dtype));
+    let whole = p.helper(format!("load_{ty}_by_{}{suffix}", piece.unwrap_or(0)), &vector, &parameter, |p| {
         let Some(words) = piece else {
             let lanes: Vec<_> = (0..ty.lanes).map(|lane| format!("p[{lane}]")).collect();
             return format!("return {};", vectors::build(p, ty, &lanes));
         };
         let pieces = 0..ty.bytes() / 4 / words;
-        let reads = pieces.clone().map(|at| format!("uint{words} r{at} = ((const uint{words} *)p)[{at}]; "));
+        let reads = pieces.clone().map(|at| format!("uint{words} r{at} = (({space}const uint{words} *)p)[{at}]; "));
         let fields = pieces.flat_map(|at| FIELDS[..words].iter().map(move |field| format!("r{at}.{field}")));
         format!("{}return {};", reads.collect::<String>(), vectors::from_words(p, ty, &fields.collect::<Vec<_>>()))
     });
@@ -78,18 +71,22 @@ pub(super) fn load(p: &mut Printer, ty: Ty, from: &Element, active: &Option<Expr
     format!("{name}({address}, {})", p.index(active))
 }
 
-pub(super) fn store(p: &mut Printer, to: &Element, value: &Val, active: &Option<Expr>) -> String {
+pub(in crate::print) fn store(p: &mut Printer, to: &Element, value: &Val, active: &Option<Expr>) -> String {
     let ty = value.ty();
-    let (address, piece, operand) = (pointer(p, to), piece_words(p, ty, to), p.value(value));
+    let (address, piece, operand) = (pointer(p, to), piece_words(p.kernel, ty, to), p.value(value));
     if ty.lanes == 1 {
         return format!("*({address}) = {operand};");
     }
-    let parameters = format!("{} *p, {} a", element_type(ty.dtype), p.type_name(ty));
+    let (space, suffix) = space_of(p, to);
+    let parameters = format!("{space}{} *p, {} a", element_type(ty.dtype), p.type_name(ty));
     let one = |lane: usize| format!("p[{lane}] = {}; ", vectors::lane(ty, "a", lane));
-    let whole = p.helper(format!("store_{ty}_by_{}", piece.unwrap_or(0)), "void", &parameters, |_| {
+    let whole = p.helper(format!("store_{ty}_by_{}{suffix}", piece.unwrap_or(0)), "void", &parameters, |p| {
         let Some(words) = piece else { return (0..ty.lanes).map(one).collect() };
         let write = |(at, piece): (usize, &[String])| {
-            format!("((uint{words} *)p)[{at}] = uint{words}{{{}}}; ", piece.join(", "))
+            format!(
+                "(({space}uint{words} *)p)[{at}] = {}; ",
+                p.dialect.aggregate(&format!("uint{words}"), &piece.join(", "))
+            )
         };
         vectors::words(ty, "a").chunks(words).enumerate().map(write).collect()
     });

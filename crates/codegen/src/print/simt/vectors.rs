@@ -1,23 +1,23 @@
 //! Vectors as structures. Elements narrower than 32 bits are packed into words, as they lie in memory.
 
 use crate::print::{Printer, element_type};
-use kernel::{Ty, Val};
+use kernel::Ty;
 use tensor::DType;
 
 fn is_packed(ty: Ty) -> bool {
     ty.lanes > 1 && ty.dtype.size() < 4 && ty.dtype != DType::Bool
 }
 
-pub(super) fn type_name(p: &mut Printer, ty: Ty) -> String {
+pub(in crate::print) fn type_name(p: &mut Printer, ty: Ty) -> String {
     if ty.lanes == 1 {
         return element_type(ty.dtype).into();
     }
     let (part, count) =
         if is_packed(ty) { ("unsigned", ty.bytes().div_ceil(4)) } else { (element_type(ty.dtype), ty.lanes) };
-    p.define(ty.to_string(), |_, name| format!("struct {name} {{ {part} e[{count}]; }};"))
+    p.define(ty.to_string(), |_, name| format!("typedef struct {{ {part} e[{count}]; }} {name};"))
 }
 
-pub(super) fn lane(ty: Ty, vector: &str, lane: usize) -> String {
+pub(in crate::print) fn lane(ty: Ty, vector: &str, lane: usize) -> String {
     let byte = lane * ty.dtype.size();
     match ty.lanes {
         1 => vector.into(),
@@ -27,7 +27,11 @@ pub(super) fn lane(ty: Ty, vector: &str, lane: usize) -> String {
 }
 
 fn structure(p: &mut Printer, ty: Ty, parts: &[String]) -> String {
-    if ty.lanes == 1 { parts[0].clone() } else { format!("{}{{{{{}}}}}", type_name(p, ty), parts.join(", ")) }
+    if ty.lanes == 1 {
+        parts[0].clone()
+    } else {
+        p.dialect.aggregate(&type_name(p, ty), &format!("{{{}}}", parts.join(", ")))
+    }
 }
 
 /// A narrow element's bits, in the low end of a word.
@@ -35,7 +39,7 @@ fn widened(dtype: DType, element: &str) -> String {
     format!("(unsigned)(unsigned {})({element})", if dtype.size() == 1 { "char" } else { "short" })
 }
 
-pub(super) fn build(p: &mut Printer, ty: Ty, lanes: &[String]) -> String {
+pub(in crate::print) fn build(p: &mut Printer, ty: Ty, lanes: &[String]) -> String {
     if !is_packed(ty) {
         return structure(p, ty, lanes);
     }
@@ -48,7 +52,7 @@ pub(super) fn build(p: &mut Printer, ty: Ty, lanes: &[String]) -> String {
 }
 
 /// The bytes of a named value as 32-bit words.
-pub(super) fn words(ty: Ty, name: &str) -> Vec<String> {
+pub(in crate::print) fn words(ty: Ty, name: &str) -> Vec<String> {
     if is_packed(ty) {
         return (0..ty.bytes().div_ceil(4)).map(|word| format!("{name}.e[{word}]")).collect();
     }
@@ -63,7 +67,7 @@ pub(super) fn words(ty: Ty, name: &str) -> Vec<String> {
     (0..ty.lanes).flat_map(|at| of_lane(lane(ty, name, at))).collect()
 }
 
-pub(super) fn from_words(p: &mut Printer, ty: Ty, words: &[String]) -> String {
+pub(in crate::print) fn from_words(p: &mut Printer, ty: Ty, words: &[String]) -> String {
     if is_packed(ty) {
         return structure(p, ty, words);
     }
@@ -80,32 +84,4 @@ pub(super) fn from_words(p: &mut Printer, ty: Ty, words: &[String]) -> String {
         }
     };
     structure(p, ty, &words.chunks(ty.dtype.size().div_ceil(4)).map(element).collect::<Vec<_>>())
-}
-
-/// Calls a helper whose result `formula` writes in terms of its parameters' names, which it may use many times.
-pub(super) fn apply(
-    p: &mut Printer,
-    operation: &str,
-    ty: Ty,
-    operands: &[&Val],
-    formula: impl FnOnce(&mut Printer, &[String]) -> String,
-) -> String {
-    let names: Vec<_> = (0..operands.len()).map(|at| format!("x{at}")).collect();
-    let parameters: Vec<_> =
-        operands.iter().zip(&names).map(|(operand, name)| format!("{} {name}", type_name(p, operand.ty()))).collect();
-    let (name, result) = (format!("{operation}_{}_to_{ty}", operands[0].ty()), type_name(p, ty));
-    let name = p.helper(name, &result, &parameters.join(", "), |p| format!("return {};", formula(p, &names)));
-    format!("{name}({})", p.list(operands.iter().copied()))
-}
-
-pub(super) fn shuffle(p: &mut Printer, ty: Ty, from: [&Val; 2], picks: &[usize]) -> String {
-    let source = from[0].ty();
-    if let [pick] = picks {
-        return lane(source, &format!("({})", p.value(from[pick / source.lanes])), pick % source.lanes);
-    }
-    let operation = picks.iter().fold("pick".to_string(), |name, pick| format!("{name}_{pick}"));
-    apply(p, &operation, ty, &from, |p, names| {
-        let lanes = picks.iter().map(|pick| lane(source, &names[pick / source.lanes], pick % source.lanes));
-        build(p, ty, &lanes.collect::<Vec<_>>())
-    })
 }

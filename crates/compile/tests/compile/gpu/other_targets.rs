@@ -1,0 +1,127 @@
+//! The seeded cases for HIP, OpenCL and WebGPU: in the simulator, through hiprtc, and on the first device of each.
+
+use super::{Trial, cases, simulate, with_titles};
+use crate::cases::{Batch, Family};
+use hardware::{Api, Gpu};
+use runtime::portable::Adapter;
+use tensor::{DType, Error, ErrorKind, Result};
+use tilewright_compile::Settings;
+
+const WORK: i64 = 5_000_000;
+
+/// Each family, with how many cases it has.
+const SUITES: &[(Family, u64)] = &[
+    (Family::MATMUL, 6),
+    (Family::CONV, 6),
+    (Family::DENSE_LAYER, 3),
+    (Family::CONV_LAYER, 3),
+    (Family::GEMM, 4),
+    (Family::DEPTHWISE, 2),
+    (Family::POOL, 2),
+    (Family::ATTENTION, 4),
+    (Family::HEADS, 2),
+    (Family::SOFTMAX, 3),
+    (Family::NORMALIZE, 3),
+    (Family::REDUCE, 6),
+    (Family::SCAN, 3),
+    (Family::SORT, 3),
+    (Family::LONG, 2),
+    (Family::GATHER, 3),
+    (Family::SCATTER, 4),
+    (Family::PAD, 2),
+    (Family::CONCAT, 2),
+    (Family::MAP, 15),
+    (Family::CAST, 15),
+    (Family::CONTROL, 3),
+];
+
+/// Checks each case on one of the architectures, in turn. Gives the titles of the kernels.
+fn check(gpus: &[(Api, Gpu)], faults: impl Fn(&Trial, &Batch) -> Result<Vec<String>>) -> String {
+    let all = SUITES.iter().flat_map(|&(family, count)| cases(count).map(move |case| (family, case)));
+    let (mut failures, mut titles) = (0, String::new());
+    for ((family, case), &(api, gpu)) in all.zip(gpus.iter().cycle()) {
+        let mut trial = Trial { api: Some(api), ..Trial::new(family, case, 0, gpu) };
+        trial.gpu.uses_tf32 = false;
+        let batch = trial.batch(WORK);
+        let has_doubles = batch.graph.values().any(|value| batch.graph.dtype(value) == DType::F64);
+        failures += usize::from(!trial.passes(|| match trial.lower(&batch.graph) {
+            Err(error) if error.kind() == ErrorKind::Unsupported && has_doubles && !gpu.has_f64 => Ok(Vec::new()),
+            lowered => {
+                let plan = lowered?.plan;
+                titles.extend(plan.launches().flat_map(|launch| [&launch.about.title, "\n"]));
+                Ok(with_titles(faults(&trial, &batch)?, &plan))
+            }
+        }));
+    }
+    assert_eq!(failures, 0);
+    titles
+}
+
+fn architectures(apis: &[Api]) -> Vec<(Api, Gpu)> {
+    apis.iter().flat_map(|&api| api.architectures().iter().map(move |&gpu| (api, gpu))).collect()
+}
+
+fn simulated(trial: &Trial, batch: &Batch) -> Result<Vec<String>> {
+    let lowered = trial.lower(&batch.graph)?;
+    Ok(batch.faults(|inputs| simulate(&lowered, &trial.gpu, inputs)))
+}
+
+fn build(trial: &Trial, batch: &Batch) -> Result<plan::EngineFile> {
+    let settings = Settings { choices: trial.choices(&batch.graph)?, ..Settings::new(trial.target()) };
+    let folder = tempfile::tempdir().unwrap();
+    runtime::map_engine(&tilewright_compile::build(batch.graph.clone(), &settings, &folder.path().join("engine"))?)
+}
+
+fn on_device(api: Api) {
+    let gpu = Adapter::open(api, 0).and_then(Adapter::architecture).unwrap_or_else(|error| panic!("{error}"));
+    check(&[(api, gpu)], |trial, batch| {
+        let mut context = runtime::Engine::load(build(trial, batch)?, 1)?.context();
+        Ok(batch.faults(|inputs| {
+            let (first, second) = (context.run(inputs)?, context.run(inputs)?);
+            if first == second { Ok(first) } else { Err(Error::internal("two runs gave different bits")) }
+        }))
+    });
+}
+
+#[test]
+fn simulated_on_amd() {
+    // With four in turn, every precision meets the matrix cores.
+    let titles = check(&[Gpu::GFX1100, Gpu::GFX90A, Gpu::GFX942, Gpu::GFX90A].map(|gpu| (Api::Hip, gpu)), simulated);
+    for words in [["f32", "mfma_"], [" f16", "mfma_"], ["bf16", "mfma_"], ["conv", "mfma_"], ["", " fma_"]] {
+        let is_reached = titles.lines().any(|title| words.iter().all(|word| title.contains(word)));
+        assert!(is_reached || cases(1) != (0..1), "no kernel has {words:?}:\n{titles}");
+    }
+}
+
+#[test]
+fn simulated_without_subgroups() {
+    check(&architectures(&[Api::WebGpu, Api::OpenCl]), simulated);
+}
+
+#[test]
+#[ignore = "needs hiprtc"]
+fn hiprtc_makes_code_objects() {
+    check(&architectures(&[Api::Hip]), |trial, batch| {
+        let file = build(trial, batch)?;
+        let is_elf = file.plan().kernels.is_empty() || file.code()[0].bytes.starts_with(b"\x7fELF");
+        Ok(if is_elf { Vec::new() } else { vec!["the code is no ELF file".into()] })
+    });
+}
+
+#[test]
+#[ignore = "needs the feature `hip`, hiprtc and an AMD GPU"]
+fn through_hip() {
+    on_device(Api::Hip);
+}
+
+#[test]
+#[ignore = "needs the feature `opencl` and a device"]
+fn through_opencl() {
+    on_device(Api::OpenCl);
+}
+
+#[test]
+#[ignore = "needs the feature `webgpu` and a device"]
+fn through_webgpu() {
+    on_device(Api::WebGpu);
+}

@@ -1,0 +1,86 @@
+//! A context's part on a device: runs on host tensors.
+
+use super::AnyRunner;
+use super::driver::{Driver, Queue, time_on};
+use super::kernels::Kernels;
+use super::memory::Block;
+use super::run::{Run, Station};
+use crate::context::Observers;
+use crate::engine::Loaded;
+use crate::executor::Executor;
+use crate::inputs::{self, Inputs};
+use std::sync::Arc;
+use std::time::Duration;
+use tensor::{Result, Tensor};
+
+pub(super) struct Runner<D: Driver> {
+    pub station: Station<D>,
+    pub executor: Executor<Block>,
+    inputs: Vec<Block>,
+}
+
+impl<D: Driver> Runner<D> {
+    pub fn new(engine: &Loaded, kernels: Arc<Kernels<D>>) -> Result<Self> {
+        let (plan, station) = (engine.file.plan(), Station::new(engine, kernels)?);
+        Ok(Self {
+            station,
+            executor: Executor::new(plan),
+            inputs: plan.inputs.iter().map(|_| Block::default()).collect(),
+        })
+    }
+
+    fn upload(&mut self, engine: &Loaded, inputs: Inputs) -> Result<()> {
+        inputs::bind_tensors(engine, inputs, &mut self.executor.symbols)?;
+        for (position, block) in self.inputs.iter_mut().enumerate() {
+            let bytes = inputs(position).bytes();
+            self.station.reserve(block, bytes.len())?;
+            self.station.write(block.0, bytes)?;
+            self.executor.buffers.inputs[position] = block.0.part(0, bytes.len())?;
+        }
+        Ok(())
+    }
+
+    /// Submits a run whose inputs are bound and placed.
+    pub fn submit(&mut self, engine: &Loaded) -> Result<()> {
+        let mut run = Run { station: &mut self.station, program: &engine.program, timings: None };
+        self.executor.execute(engine, &mut run, None)
+    }
+
+    /// Times calls of `submit`, and waits for all of them even after an error.
+    pub fn time(
+        &mut self,
+        engine: &Loaded,
+        runs: usize,
+        submit: impl FnMut(&mut Self) -> Result<()>,
+    ) -> Result<Vec<Duration>> {
+        let times = time_on::<D, _>(self, |runner| &mut runner.station.queue, runs, submit);
+        self.station.wait(&engine.program).and(times)
+    }
+}
+
+impl<D: Driver> AnyRunner for Runner<D> {
+    fn run(&mut self, engine: &Loaded, inputs: Inputs, observers: Observers) -> Result<Vec<Tensor>> {
+        self.upload(engine, inputs)?;
+        let (Self { station, executor, .. }, Observers { mut timings, watcher }) = (self, observers);
+        let earlier = timings.as_ref().map_or(0, |timings| timings.len());
+        let mut run = Run { station, program: &engine.program, timings: timings.as_deref_mut() };
+        let result = executor.execute(engine, &mut run, watcher);
+        let marks = station.queue.take_marks();
+        let marks = station.wait(&engine.program).and(result).and(marks)?;
+        for (timing, pair) in timings.into_iter().flat_map(|timings| &mut timings[earlier..]).zip(marks.chunks(2)) {
+            (timing.start, timing.duration) = (pair[0].saturating_sub(marks[0]), pair[1].saturating_sub(pair[0]));
+        }
+        let download = |(port, output): (&plan::Port, &crate::buffers::Output<Block>)| {
+            let (shape, length) = output.extent(port, &mut executor.symbols)?;
+            let mut bytes = vec![0; length];
+            station.read(output.block.0, &mut bytes)?;
+            crate::cpu::copy_of(port.dtype, &shape, &bytes)
+        };
+        engine.file.plan().outputs.iter().zip(&executor.buffers.outputs).map(download).collect()
+    }
+
+    fn time_runs(&mut self, engine: &Loaded, inputs: Inputs, runs: usize) -> Result<Vec<Duration>> {
+        self.upload(engine, inputs)?;
+        self.time(engine, runs, |runner| runner.submit(engine))
+    }
+}
