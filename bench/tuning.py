@@ -42,9 +42,9 @@ class Engine:
         self.answers.readline()
         self.picks: Picks = {}
 
-    def ask(self, request: object) -> Any:
+    def ask(self, request: object) -> dict[str, Any]:
         print(json.dumps(request), file=self.requests, flush=True)
-        return json.loads(self.answers.readline() or sys.exit("`tilewright bench` has stopped"))
+        return dict(json.loads(self.answers.readline() or sys.exit("`tilewright bench` has stopped")))
 
     def microseconds(self) -> dict[str, float]:
         """Run once, and return each problem's time."""
