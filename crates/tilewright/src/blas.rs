@@ -151,7 +151,7 @@ impl Blas {
             choices: choices.clone(),
             cache: Some(&cache),
             jobs: self.options.thread_count(),
-            ..Settings::new(target.clone())
+            ..Settings::new(*target)
         };
         self.options.load(catalogue::build(&call.graph()?, &settings)?)
     }

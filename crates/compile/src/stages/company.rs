@@ -41,7 +41,7 @@ impl Company {
 
     /// The device as the unit's template sees it.
     pub(crate) fn share_of(self, target: &Target) -> Target {
-        let &Target::Cuda(gpu) = target else { return target.clone() };
+        let &Target::Cuda(gpu) = target else { return *target };
         Target::Cuda(match self {
             Self::Alone | Self::Late => gpu,
             Self::Lean => Gpu { shared_bytes: gpu.shared_bytes / 2, ..gpu },
