@@ -23,6 +23,10 @@ impl InputArgs {
         Self { input: Vec::new(), data: Some(folder.into()) }
     }
 
+    pub fn from_file(file: &Path) -> Self {
+        Self { input: vec![file.display().to_string()], data: None }
+    }
+
     /// Reads `inputs`, which are the model's in order, and makes them the examples of `options`.
     pub fn feed(&self, inputs: &[(String, Wrapping)], options: &mut tilewright::Options) -> Result<Feed> {
         let values = self.read(inputs, &options.constants)?;

@@ -9,6 +9,7 @@ mod model;
 mod options;
 mod progress;
 mod scheduling;
+mod samples;
 mod text;
 
 use clap::{Parser, Subcommand};

@@ -71,6 +71,10 @@ impl Model {
         }
     }
 
+    pub fn options(&self, shared: &Shared) -> Outcome<Options> {
+        if let Self::Onnx(model) = self { shared.options_for(model) } else { shared.options() }
+    }
+
     /// Compiles an ONNX file through the cache.
     pub fn into_engine_file(self, shared: &Shared, options: &Options, reuse: Reuse) -> Result<EngineFile> {
         match self {
@@ -83,10 +87,10 @@ impl Model {
 
     /// Reads the inputs that were given, and loads an engine that suits them.
     pub fn load(self, shared: &Shared, inputs: &InputArgs, reuse: Reuse) -> Outcome<(Engine, Feed)> {
-        let mut options = shared.options()?;
-        if let Self::Onnx(_) = self {
+        if let (Self::Onnx(_), options) = (&self, shared.options()?) {
             Goal::new(&options)?.require_device(&options)?;
         }
+        let mut options = self.options(shared)?;
         let feed = inputs.feed(&self.inputs(), &mut options)?;
         let file = self.into_engine_file(shared, &options, reuse)?;
         Ok((options.load(file)?, feed))

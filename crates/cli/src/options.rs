@@ -27,6 +27,9 @@ enum Precision {
     Tf32,
     F16,
     Bf16,
+    Int8,
+    Int4,
+    Auto,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -55,6 +58,12 @@ pub struct Shared {
     /// What the model's f32 arithmetic is done in; tf32 needs CUDA [default: f32]
     #[arg(long, value_enum)]
     precision: Option<Precision>,
+    /// Samples of the inputs, for --precision int8 and auto: a tensor file or a folder of input_K.pb for each
+    #[arg(long, value_name = "DIR")]
+    calibrate: Option<PathBuf>,
+    /// For --precision auto: the greatest relative L2 error of any output, such as 0.02
+    #[arg(long, value_name = "E")]
+    max_error: Option<f64>,
     /// Let a CUDA engine also carry PTX, for cards newer than --arch
     #[arg(long)]
     ptx: bool,
@@ -119,7 +128,11 @@ impl Shared {
             Some(Precision::Tf32) => tilewright::Precision::Tf32,
             Some(Precision::F16) => tilewright::Precision::F16,
             Some(Precision::Bf16) => tilewright::Precision::Bf16,
+            Some(Precision::Int8) => tilewright::Precision::Int8,
+            Some(Precision::Int4) => tilewright::Precision::Int4,
+            Some(Precision::Auto) => tilewright::Precision::Auto,
         };
+        options.max_error = self.max_error;
         (options.schedule, options.search) = self.scheduling.options()?;
         options.tune_only = self.tune_only.map(|part| match part {
             Tuning::Kernels => tilewright::Tuning::Kernels,
@@ -148,6 +161,22 @@ impl Shared {
         Ok(options)
     }
 
+    /// With the samples, if there are any. It calibrates on them, and says what came of it.
+    pub fn options_for(&self, model: &onnx::Model) -> Outcome<Options> {
+        let mut options = self.options()?;
+        if let Some(folder) = &self.calibrate {
+            options.samples = crate::samples::read(folder, &crate::model::declared_inputs(model), &options)?;
+            options.examples.extend(options.samples[0].clone());
+        }
+        let report = self.with_progress(&options, |options| tilewright::compiler::precision_report(model, options))?;
+        if let Some(report) = report.filter(|_| !self.quiet) {
+            let layers = report.layers.iter().filter(|_| self.verbose);
+            layers.for_each(|layer| eprintln!("{:9}  {}", layer.dtype.name(), crate::text::name(&layer.name)));
+            eprint!("{report}");
+        }
+        Ok(options)
+    }
+
     /// Shows the progress of whatever `work` builds with the options that it is given.
     pub fn with_progress<T>(&self, options: &Options, work: impl FnOnce(&Options) -> T) -> T {
         let (reporter, mut options) = (Arc::new(Reporter::new(self.verbose)), options.clone());
@@ -164,6 +193,8 @@ impl Shared {
         let given = [
             ("--arch", self.arch.is_some()),
             ("--precision", self.precision.is_some()),
+            ("--calibrate", self.calibrate.is_some()),
+            ("--max-error", self.max_error.is_some()),
             ("--ptx", self.ptx),
             ("--tune", self.tune.is_some()),
             ("--records", self.records.is_some()),

@@ -163,7 +163,8 @@ fn instruction_set_flags(cpu: &Cpu) -> Vec<String> {
         let baseline = ["arch=x86-64", "tune=generic"];
         baseline.iter().chain(cpu.features).map(|option| format!("-m{option}")).collect()
     } else {
-        vec![cpu.features.iter().fold("-march=armv8-a".into(), |flag, feature| format!("{flag}+{feature}"))]
+        let baseline = if cpu.features.is_empty() { "-march=armv8-a" } else { "-march=armv8.2-a" };
+        vec![cpu.features.iter().fold(baseline.into(), |flag, feature| format!("{flag}+{feature}"))]
     }
 }
 

@@ -15,6 +15,7 @@ mod toolchain;
 pub use assemble::{Progress, Settings, build, build_deciding, build_surveying, build_traced};
 pub use cache::{Cache, Key};
 pub use choices::{Choices, Purpose, Schedule, Search};
+pub use codegen::ObjectStore;
 pub use library::Libraries;
 pub use locate::{Finding, Locator};
 pub use lower::{Lowered, LoweredKernel, Variant, Weight, input_symbols, lower, lower_choosing, lower_variants};

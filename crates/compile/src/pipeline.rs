@@ -3,6 +3,7 @@
 use crate::{Choices, Merging, Variant};
 use graph::Graph;
 use hardware::Target;
+use passes::quantized::{Bytes, keep_blocks, keep_integers};
 use passes::{PIPELINE, Pass, align_channels, lower_precision, merge_siblings};
 use tensor::{DType, Result};
 
@@ -36,11 +37,24 @@ pub fn pipeline<'a>(target: &'a Target, narrow: Option<DType>, choices: &'a Choi
     if merging.is_possible() {
         add("merge", Box::new(move |graph| merge_siblings(graph, &|family| merging.choose(family))));
     }
+    add("integers", Box::new(move |graph| keep_integers(graph, bytes_of(target))));
     if let Some(narrow) = narrow {
         add("precision", Box::new(move |graph| lower_precision(graph, narrow)));
     }
+    add("blocks", Box::new(keep_blocks));
     if target.gpu().is_some() {
         add("align", Box::new(align_channels));
     }
     passes
+}
+
+fn bytes_of(target: &Target) -> Bytes {
+    match target {
+        Target::Cpu(cpu) => match cpu.byte_dots {
+            Some(DType::I8) => Bytes::Signed,
+            Some(_) => Bytes::Unsigned,
+            None => Bytes::Widened,
+        },
+        _ => Bytes::Either,
+    }
 }

@@ -89,7 +89,7 @@ impl Toolchain {
         match self {
             Self::Cpu(compiler, cpu) => {
                 let bytes = compiler.shared_object(&sources(&lowered.kernels), store, on_compiled)?;
-                let features = cpu.features.iter().map(|&feature| feature.into()).collect();
+                let features = cpu.required().into_iter().map(String::from).collect();
                 let kind = CodeKind::Cpu { family: cpu.family.into(), features };
                 Ok(vec![Code { kind, arch: cpu.name.into(), bytes }])
             }

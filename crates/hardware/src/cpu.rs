@@ -1,5 +1,7 @@
 //! CPU instruction sets.
 
+use tensor::DType;
+
 /// An instruction set, with the figures of a typical core that has it.
 ///
 /// The figures do not depend on the building machine, so that equal inputs give equal engines.
@@ -11,6 +13,12 @@ pub struct Cpu {
     pub family: &'static str,
     /// What the code needs beyond the family's baseline, spelled as Rust's feature detection and gcc spell it.
     pub features: &'static [&'static str],
+    /// The features that only assembly uses, so that an older C compiler need not know them.
+    pub extensions: &'static [&'static str],
+    /// The bytes that one instruction multiplies by signed ones, four to a lane.
+    pub byte_dots: Option<DType>,
+    /// Whether one instruction multiplies `bf16`, two to a lane.
+    pub has_bf16_dots: bool,
     pub vector_bytes: usize,
     pub vector_registers: usize,
     pub l1_bytes: usize,
@@ -22,6 +30,9 @@ impl Cpu {
         name: "avx512",
         family: "x86_64",
         features: &["avx2", "fma", "f16c", "bmi2", "avx512f", "avx512bw", "avx512dq", "avx512vl"],
+        extensions: &[],
+        byte_dots: None,
+        has_bf16_dots: false,
         vector_bytes: 64,
         vector_registers: 32,
         l1_bytes: 32 << 10,
@@ -32,6 +43,9 @@ impl Cpu {
         name: "avx2",
         family: "x86_64",
         features: &["avx2", "fma", "f16c", "bmi2"],
+        extensions: &[],
+        byte_dots: None,
+        has_bf16_dots: false,
         vector_bytes: 32,
         vector_registers: 16,
         l1_bytes: 32 << 10,
@@ -42,12 +56,37 @@ impl Cpu {
         name: "neon",
         family: "aarch64",
         features: &[],
+        extensions: &[],
+        byte_dots: None,
+        has_bf16_dots: false,
         vector_bytes: 16,
         vector_registers: 32,
         l1_bytes: 32 << 10,
         l2_bytes: 512 << 10,
     };
 
+    pub const AVX512_VNNI: Self =
+        Self { name: "avx512vnni", extensions: &["avx512vnni"], byte_dots: Some(DType::U8), ..Self::AVX512 };
+
+    pub const AVX512_BF16: Self = Self {
+        name: "avx512bf16",
+        extensions: &["avx512vnni", "avx512bf16"],
+        has_bf16_dots: true,
+        ..Self::AVX512_VNNI
+    };
+
+    pub const AVX_VNNI: Self =
+        Self { name: "avxvnni", extensions: &["avxvnni"], byte_dots: Some(DType::U8), ..Self::AVX2 };
+
+    pub const NEON_DOT: Self =
+        Self { name: "neondot", features: &["dotprod"], byte_dots: Some(DType::I8), ..Self::NEON };
+
     /// Best first within a family.
-    pub const ALL: &[Self] = &[Self::AVX512, Self::AVX2, Self::NEON];
+    pub const ALL: &[Self] =
+        &[Self::AVX512_BF16, Self::AVX512_VNNI, Self::AVX512, Self::AVX_VNNI, Self::AVX2, Self::NEON_DOT, Self::NEON];
+
+    /// All that a machine must have to run its code.
+    pub fn required(&self) -> Vec<&'static str> {
+        [self.features, self.extensions].concat()
+    }
 }

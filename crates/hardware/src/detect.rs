@@ -21,7 +21,7 @@ impl Cpu {
     }
 
     pub fn runs_here(&self) -> bool {
-        self.family == ARCH && self.features.iter().all(|feature| has_feature(feature))
+        self.family == ARCH && self.required().iter().all(|feature| has_feature(feature))
     }
 }
 
@@ -61,9 +61,10 @@ fn has_feature(name: &str) -> bool {
         };
     }
     #[cfg(target_arch = "x86_64")]
-    return detect!(is_x86_feature_detected: "avx2" "fma" "f16c" "bmi2" "avx512f" "avx512bw" "avx512dq" "avx512vl");
+    return detect!(is_x86_feature_detected:
+        "avx2" "fma" "f16c" "bmi2" "avxvnni" "avx512f" "avx512bw" "avx512dq" "avx512vl" "avx512vnni" "avx512bf16");
     #[cfg(target_arch = "aarch64")]
-    return detect!(is_aarch64_feature_detected: "neon");
+    return detect!(is_aarch64_feature_detected: "neon" "dotprod");
     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     false
 }
@@ -75,7 +76,7 @@ mod tests {
     #[test]
     fn the_detected_cpu_is_accepted_and_found_by_name() {
         let cpu = Cpu::detect().unwrap();
-        require_cpu(cpu.family, cpu.features).unwrap();
+        require_cpu(cpu.family, &cpu.required()).unwrap();
         assert_eq!(Cpu::from_name(&cpu.name.to_uppercase()).unwrap(), cpu);
     }
 

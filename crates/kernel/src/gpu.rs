@@ -53,6 +53,11 @@ pub fn summed_as(factors: DType) -> DType {
     if factors.is_integer() && factors.size() < 4 { DType::I32 } else { factors.computed_as() }
 }
 
+/// The right operand's type in a matrix instruction whose left one has this type. Weights are always signed.
+pub fn right_factors(left: DType) -> DType {
+    if left == DType::U8 { DType::I8 } else { left }
+}
+
 /// An operand of a warpgroup's product. In shared memory, its rows are as long as their array's swizzle.
 #[derive(Clone, Debug, PartialEq)]
 pub struct GroupOperand {

@@ -84,7 +84,7 @@ pub enum Kind {
     Compare(Compare, Val, Val),
     /// Both alternatives are evaluated.
     Select(Val, Val, Val),
-    /// `a * b + c`, rounded once.
+    /// `a * b + c`, rounded once. See [`Val::add_dot_products`] for factors with narrower lanes.
     Fma(Val, Val, Val),
     /// Integers wrap and floats round to nearest. A float must fit the integer that it is truncated to.
     Cast(Val),
@@ -262,10 +262,21 @@ impl Val {
         if a.dtype().is_float() { Self::new(a.ty, Kind::Fma(a, b, c)) } else { a * b + c }
     }
 
-    /// Adds to each `i32` lane of `addend` the products of the two `i16` halves of that lane in `self` and `factor`.
-    /// Only CPUs have it.
-    pub fn add_paired_products(&self, factor: &Val, addend: &Val) -> Self {
-        Self::new(addend.ty, Kind::Fma(self.bitcast(DType::I16), factor.bitcast(DType::I16), addend.clone()))
+    /// Adds to each lane of `addend` the products of the narrower lanes that lie within it: `i16` or `bf16` by their
+    /// like, or bytes by `i8`. Only CPUs have it.
+    pub fn add_dot_products(&self, factor: &Val, addend: &Val) -> Self {
+        Self::new(addend.ty, Kind::Fma(self.clone(), factor.clone(), addend.clone()))
+    }
+
+    /// The greater of this and `bound`, which is also what NaN becomes.
+    pub fn raised_to(&self, bound: &Val) -> Self {
+        bound.lt(self).select(self, bound)
+    }
+
+    /// The operands of [`Self::raised_to`], for targets on which it is one instruction.
+    pub fn as_raised(&self) -> Option<[&Val; 2]> {
+        let Kind::Select(condition, x, bound) = self.kind() else { return None };
+        matches!(condition.kind(), Kind::Compare(Compare::Lt, a, b) if a == bound && b == x).then_some([x, bound])
     }
 
     pub fn cast(&self, to: DType) -> Self {

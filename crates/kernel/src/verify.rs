@@ -196,8 +196,12 @@ impl Checker<'_> {
                     a.ty() == b.ty() && computable(a.dtype()) && a.dtype() != dtype && ty == a.ty().with(DType::Bool)
                 }
                 Kind::Select(condition, a, b) => all(&[a, b]) && condition.ty() == ty.with(DType::Bool),
-                Kind::Fma(a, b, c) if dtype == DType::I32 => {
-                    all(&[c]) && [a, b].iter().all(|factor| factor.ty() == Ty::new(DType::I16, 2 * ty.lanes))
+                Kind::Fma(a, b, c) if a.dtype() != dtype => {
+                    use DType::{BF16, F32, I8, I16, I32, U8};
+                    matches!([a.dtype(), b.dtype(), dtype], [I16, I16, I32] | [U8 | I8, I8, I32] | [BF16, BF16, F32])
+                        && all(&[c])
+                        && [a, b].iter().all(|factor| factor.ty().bytes() == ty.bytes())
+                        && !self.is_gpu()
                 }
                 Kind::Fma(a, b, c) => all(&[a, b, c]) && number && dtype.is_float(),
                 Kind::Cast(a) => a.lanes() == ty.lanes && ![a.dtype(), dtype].contains(&DType::Bool),

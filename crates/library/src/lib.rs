@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod band;
+mod blocks;
 pub mod collective;
 mod cpu;
 mod fused;

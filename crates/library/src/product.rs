@@ -16,12 +16,29 @@ pub(crate) struct Product<'a> {
     pub columns: Expr,
     /// `None` for a matrix product.
     pub window: Option<&'a [WindowAxis]>,
-    /// Whether the last depth axis is halved: an `i32` holds a channel and the one half the axis later, as `i16`.
-    pub is_paired: bool,
+    /// If so, the last depth axis counts words of several channels.
+    pub words: Option<Words>,
     /// Where [`Self::right`] lies behind the operand, if that is a view.
-    right_view: Option<&'a [Expr]>,
+    pub right_view: Option<&'a [Expr]>,
     /// The product that this is the transpose of.
-    original: Option<&'a Product<'a>>,
+    pub original: Option<&'a Product<'a>>,
+}
+
+/// How narrow factors fill 32 bits.
+#[derive(Clone, Copy)]
+pub(crate) struct Words {
+    pub factors: [DType; 2],
+    /// What the weights are in memory.
+    pub stored: DType,
+    pub channels: i64,
+}
+
+/// The narrow values that an operand is a cast of, behind any views.
+pub(crate) fn codes_behind(graph: &Graph, operand: Value) -> Option<Value> {
+    let cast = graph.behind_views(operand);
+    (*graph.op(cast) == Op::Cast)
+        .then(|| graph.operands(cast)[0])
+        .filter(|&x| graph.dtype(x).size() < graph.dtype(cast).size())
 }
 
 impl<'a> Product<'a> {
@@ -44,7 +61,7 @@ impl<'a> Product<'a> {
                 window,
                 right_view: None,
                 original: None,
-                is_paired: false,
+                words: None,
             };
         }
         let repeated = graph.broadcast_axes(right);
@@ -73,7 +90,7 @@ impl<'a> Product<'a> {
             window: None,
             right_view,
             original: None,
-            is_paired: false,
+            words: None,
         }
     }
 
@@ -114,11 +131,8 @@ impl<'a> Product<'a> {
     }
 
     pub fn flops(&self) -> Expr {
-        self.batch_count()
-            * self.row_count()
-            * self.depth_count()
-            * &self.columns
-            * if self.is_paired { 4_i64 } else { 2 }
+        let channels = self.words.map_or(self.channels().clone(), |words| words.channels.into());
+        self.batch_count() * self.row_count() * shape::element_count(self.taps()) * channels * &self.columns * 2
     }
 
     /// Lies outside the operand where a convolution reads padding.

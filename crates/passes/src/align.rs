@@ -17,7 +17,9 @@ pub fn align_channels(graph: &Graph) -> Result<Graph> {
 fn widen_pixels(g: &mut Rewriter, conv: Value) -> Result<Option<Value>> {
     let Op::Conv { window, groups: 1 } = g.op(conv) else { return Ok(None) };
     let (mut window, &[input, weights]) = (window.clone(), g.operands(conv)) else { return Ok(None) };
-    let (line, size) = (window.len(), g.dtype(conv).size() as i64);
+    let codes = |x: Value| (*g.op(x) == Op::Cast).then(|| g.operands(x)[0]).filter(|&x| g.dtype(x).size() == 1);
+    let (input, weights) = codes(input).zip(codes(weights)).unwrap_or((input, weights));
+    let (line, size) = (window.len(), g.dtype(input).size() as i64);
     let (channels, axis) = (or_decline!(g.shape(input)[line + 1].as_const()), or_decline!(window.last()).clone());
     let is_few = channels * size < WIDE_BYTES;
     let is_awkward = channels * size % if is_few { WIDE_BYTES } else { NARROW_BYTES } != 0;
@@ -28,13 +30,13 @@ fn widen_pixels(g: &mut Rewriter, conv: Value) -> Result<Option<Value>> {
     let joined = if is_few && axis.dilation == 1 && axis.size >= axis.stride { axis.stride } else { 1 };
     let padded = or_decline!((channels..).find(|padded| joined * padded * size % WIDE_BYTES == 0));
     let ty = g.ty(conv).clone();
-    let zero = g.scalar(ty.dtype, 0);
     let mut widen = |x: Value, along: usize, count: &Expr, before: &Expr| {
-        let mut shape = g.shape(x).to_vec();
+        let (mut shape, dtype) = (g.shape(x).to_vec(), g.dtype(x));
+        let zero = g.scalar(dtype, 0);
         (shape[along], shape[along + 1]) = (count * joined, padded.into());
         let wide = g.pad(x, zero, &shape, |at| [&at[..along], &[&at[along] - before], &at[along + 1..]].concat())?;
         (shape[along], shape[along + 1]) = (count.clone(), (joined * padded).into());
-        g.reshape(wide, &shape)
+        g.reshape(wide, &shape).and_then(|wide| g.cast(wide, ty.dtype))
     };
     let (taps, stride) = ((axis.size + joined - 1) / joined, axis.stride / joined);
     window[line - 1] = WindowAxis { size: taps, stride, before: Expr::ZERO, ..axis };

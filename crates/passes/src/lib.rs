@@ -9,6 +9,7 @@ mod merge;
 mod movement;
 pub mod pattern;
 mod precision;
+pub mod quantized;
 mod raise;
 mod rebuild;
 mod residual;

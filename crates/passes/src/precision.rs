@@ -4,8 +4,10 @@
 //! meets a value that needs the range or the digits of `f32`. Such a value stays wide up to the next product, or
 //! until a function with a bounded result.
 
+use crate::quantized::rounding;
 use crate::rebuild::{Rebuild, map_subgraphs};
 use graph::{Binary, Graph, Op, Reduction, Type, Unary, Value};
+use std::collections::HashSet;
 use tensor::{DType, Error, Result};
 
 /// A constant above this is taken for a mask or a count, whose sum with an activation would lose the activation.
@@ -35,7 +37,8 @@ pub fn lower_precision(graph: &Graph, to: DType) -> Result<Graph> {
         return Err(Error::invalid(format!("cannot lower the precision to {to}")).help("choose f16 or bf16"));
     }
     let (rebuild, constants) = (Rebuild::new(graph), graph::constant_values(graph));
-    let mut lowering = Lowering { old: graph, rebuild, to, kinds: vec![None; constants.len()], constants };
+    let rounded = graph.values().filter_map(|codes| Some(rounding(graph, codes)?.steps)).collect();
+    let mut lowering = Lowering { old: graph, rebuild, to, kinds: vec![None; constants.len()], constants, rounded };
     for value in graph.values() {
         lowering.lower(value)?;
     }
@@ -54,6 +57,16 @@ struct Lowering<'a> {
     constants: Vec<bool>,
     /// `None` for a constant, or a view of one, that nobody has asked about: weights are not read needlessly.
     kinds: Vec<Option<Kind>>,
+    /// What is rounded to codes, and needs more digits than they have.
+    rounded: HashSet<Value>,
+}
+
+/// Whether integers come from a product, less what zero points add to it.
+fn is_sum_of_codes(g: &Graph, value: Value) -> bool {
+    let earlier = |&x: &Value| matches!(g.op(x), Op::Binary(_)).then(|| g.behind_views(g.operands(x)[0]));
+    std::iter::successors(Some(g.behind_views(value)), earlier)
+        .take(4)
+        .any(|x| matches!(g.op(x), Op::MatMul | Op::Conv { .. }))
 }
 
 impl Lowering<'_> {
@@ -108,9 +121,11 @@ impl Lowering<'_> {
         let widened = joined.max(Kind::Wide);
         let kind = match &node.op {
             Op::Input(_) | Op::If { .. } | Op::While { .. } | Op::Result(_) | Op::Bitcast | Op::Nest(_) => Kind::Wide,
+            _ if self.rounded.contains(&value) => widened,
             Op::Cast => match old.dtype(node.operands[0]) {
                 from if from.is_float() => Kind::Wide,
                 from if from.bits() <= 8 => Kind::Moderate,
+                _ if is_sum_of_codes(old, node.operands[0]) => Kind::Wide,
                 _ => Kind::Counted,
             },
             Op::Softmax

@@ -1,6 +1,7 @@
 //! From ONNX files to engines. Only [`build`] is public; the rest serves Tilewright's own fronts.
 
 pub use crate::goal::Goal;
+pub use crate::precision::report as precision_report;
 use crate::tuning::tune_if_asked;
 use crate::{Error, Options, Progress, Result};
 use compile::{Cache, Key, Locator, Original, Settings, Variant};
@@ -18,7 +19,7 @@ pub fn build(model: impl AsRef<Path>, engine: impl AsRef<Path>, options: &Option
     build_model(&Model::open(model)?, engine.as_ref(), options)
 }
 
-pub(crate) fn build_model(model: &Model, engine: &Path, options: &Options) -> Result<()> {
+pub fn build_model(model: &Model, engine: &Path, options: &Options) -> Result<()> {
     refuse_overwriting(model, engine)?;
     tune_if_asked(model, options)?;
     let (goal, cache) = (Goal::new(options)?, open_cache(options)?);
@@ -51,7 +52,8 @@ pub enum Reuse {
 pub fn cached_engine(model: &Model, options: &Options, reuse: Reuse) -> Result<EngineFile> {
     tune_if_asked(model, options)?;
     let (goal, cache) = (Goal::new(options)?, open_cache(options)?);
-    let code = (goal.target.arch(), options.precision, goal.ptx, goal.choices.clone());
+    let mix = crate::precision::calibrate(model, options)?.map(|calibrated| calibrated.encoded);
+    let code = (goal.target.arch(), options.precision, mix, goal.ptx, goal.choices.clone());
     let examples = example_traits(model, options, reuse);
     let key = |constants: &BTreeMap<String, crate::Tensor>, custom: &[String]| {
         // A tensor's own hash leaves out most of its bytes.
@@ -123,6 +125,8 @@ fn example_traits(model: &Model, options: &Options, reuse: Reuse) -> impl std::h
 pub struct Imported {
     pub graph: Graph,
     pub variants: Vec<Variant>,
+    /// The 16-bit type that calibration has chosen. It comes before the goal's.
+    pub narrow: Option<crate::DType>,
     /// With every input that had to become a constant.
     pub options: ImportOptions,
     pub signature: tensor::Signature,
@@ -153,7 +157,9 @@ fn import_with(model: &Model, options: &Options, mut import_options: ImportOptio
     options.progress.iter().for_each(|report| report(Progress::begin("importing")));
     let (graph, signature) = model.specialize(&mut import_options, &options.examples)?;
     let variants = crate::variants::import(model, &graph, &import_options, options)?;
-    Ok(Imported { graph, variants, options: import_options, signature, contents: None })
+    let mut imported = Imported { graph, variants, narrow: None, options: import_options, signature, contents: None };
+    imported.narrow = crate::precision::lower(model, options, &mut imported)?;
+    Ok(imported)
 }
 
 pub fn cache_dir(options: &Options) -> Result<PathBuf> {
@@ -181,7 +187,7 @@ pub(crate) fn with_settings<T>(
         choices: goal.choices,
         variants: &imported.variants,
         target: goal.target,
-        narrow: goal.narrow,
+        narrow: imported.narrow.or(goal.narrow),
         ptx: goal.ptx,
         cache: Some(cache),
         constants: imported.options.constants,

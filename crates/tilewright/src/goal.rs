@@ -19,7 +19,8 @@ impl Goal {
     pub fn new(options: &Options) -> Result<Self> {
         let (target, ptx) = Self::device(options)?;
         let narrow = match options.precision {
-            Precision::F32 | Precision::Tf32 => None,
+            Precision::F32 | Precision::Tf32 | Precision::Auto => None,
+            Precision::Int8 | Precision::Int4 => matches!(target, hardware::Target::Cuda(_)).then_some(DType::F16),
             Precision::F16 => Some(DType::F16),
             Precision::Bf16 => Some(DType::BF16),
         };
@@ -98,7 +99,7 @@ impl Goal {
     /// Finds out, before any time goes into a build, that this machine lacks the device.
     pub fn require_device(&self, options: &Options) -> Result<()> {
         match &self.target {
-            hardware::Target::Cpu(cpu) => hardware::require_cpu(cpu.family, cpu.features),
+            hardware::Target::Cpu(cpu) => hardware::require_cpu(cpu.family, &cpu.required()),
             hardware::Target::Cuda(_) => Card::open(options.device.unwrap_or(0)).map(drop),
             hardware::Target::Portable(api, _) => Adapter::open(*api, options.device.unwrap_or(0)).map(drop),
         }

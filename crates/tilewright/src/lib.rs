@@ -37,6 +37,8 @@ mod model;
 pub mod offload;
 mod options;
 #[cfg(feature = "compiler")]
+mod precision;
+#[cfg(feature = "compiler")]
 mod refit;
 #[cfg(feature = "compiler")]
 mod tuning;
@@ -60,5 +62,5 @@ pub use {
     compiler::build,
     model::Model,
     options::Precision,
-    tune::Tuning,
+    tune::{LayerPrecision, PrecisionReport, Tuning},
 };

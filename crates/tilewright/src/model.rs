@@ -1,7 +1,7 @@
 //! An ONNX model that has been read, but not compiled.
 
 use crate::compiler;
-use crate::{Options, Report, Result, Weights};
+use crate::{Options, PrecisionReport, Report, Result, Weights};
 use std::fmt;
 use std::path::Path;
 
@@ -22,6 +22,12 @@ impl Model {
     /// Finds every problem that would stop a build with these options. It needs no C compiler.
     pub fn check(&self, options: &Options) -> Report {
         self.0.check(&compiler::import_options(options), &options.examples)
+    }
+
+    /// What [`Precision::Int8`](crate::Precision::Int8) or [`Precision::Auto`](crate::Precision::Auto) chooses, and its
+    /// error; nothing for another precision. The cache keeps the choice, so a build that follows does not repeat it.
+    pub fn calibrate(&self, options: &Options) -> Result<Option<PrecisionReport>> {
+        compiler::precision_report(&self.0, options)
     }
 
     /// Compiles the model into an engine file, which appears whole or not at all.

@@ -64,6 +64,12 @@ pub enum Precision {
     F16,
     /// The same with `bf16`, which has the range of `f32` and fewer digits.
     Bf16,
+    /// Products with weights multiply 8-bit integers, with ranges from [`Options::samples`]. On a GPU the rest is `f16`.
+    Int8,
+    /// The weights of matrix products have 4 bits, and a scale for each 32. On a GPU the rest is `f16`.
+    Int4,
+    /// The fastest mix of precisions that keeps [`Options::max_error`] on [`Options::samples`].
+    Auto,
 }
 
 /// How an engine is built and loaded. Start from [`Options::default`] and set fields.
@@ -81,7 +87,8 @@ pub struct Options {
     /// Whether a build gives each pattern to the first of the libraries that claims it, whatever the records say.
     #[cfg(feature = "compiler")]
     pub force_libraries: bool,
-    /// The instruction set to build for: `avx512`, `avx2` or `neon`; for CUDA `sm_80`, `sm_86`, `sm_89` or `sm_90`;
+    /// The instruction set to build for: `avx512`, `avx2` or `neon`, or with dot products `avx512bf16`, `avx512vnni`,
+    /// `avxvnni` or `neondot`; for CUDA `sm_80`, `sm_86`, `sm_89` or `sm_90`;
     /// for HIP `gfx90a`, `gfx942` or `gfx1100`; for OpenCL `cl12` or `cl12_fp64`; for WebGPU `wgsl`.
     /// By default, the device's best.
     #[cfg(feature = "compiler")]
@@ -89,6 +96,12 @@ pub struct Options {
     /// Precision is lowered only if this says so.
     #[cfg(feature = "compiler")]
     pub precision: Precision,
+    /// Typical sets of inputs, each tensor with its input's name, for [`Precision::Int8`] and [`Precision::Auto`].
+    #[cfg(feature = "compiler")]
+    pub samples: Vec<Vec<(String, Tensor)>>,
+    /// For [`Precision::Auto`]: the greatest relative L2 error of any output, such as 0.02.
+    #[cfg(feature = "compiler")]
+    pub max_error: Option<f64>,
     /// Whether a CUDA engine also carries PTX, which the driver compiles for a card that is newer than `arch`.
     #[cfg(feature = "compiler")]
     pub ptx: bool,

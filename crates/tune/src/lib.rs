@@ -6,6 +6,7 @@
 
 mod inputs;
 mod learner;
+mod precision;
 mod records;
 mod search;
 mod session;
@@ -13,5 +14,6 @@ mod stages;
 mod trial;
 
 pub use inputs::make_up_missing;
+pub use precision::{Bench, LayerPrecision, Mix, PrecisionReport, Sample, search};
 pub use records::Records;
 pub use session::{Session, Tuning, tune};

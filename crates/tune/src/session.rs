@@ -69,7 +69,7 @@ impl Session<'_> {
     }
 }
 
-fn build(graph: &Graph, settings: &Settings, choices: Choices) -> Result<(EngineFile, Vec<Decision>)> {
+pub(crate) fn build(graph: &Graph, settings: &Settings, choices: Choices) -> Result<(EngineFile, Vec<Decision>)> {
     build_with(graph, settings, choices, compile::build_deciding)
 }
 

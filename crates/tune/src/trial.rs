@@ -54,8 +54,13 @@ impl Trial {
     pub fn new(engine: Engine, decisions: &[Decision]) -> Self {
         let owner =
             |launch: &plan::Launch| decisions.iter().position(|decision| decision.is_behind(&launch.about.title));
+        Self::owned(engine, decisions.len(), &owner)
+    }
+
+    /// `owner` gives a launch's position among the problems.
+    pub fn owned(engine: Engine, problems: usize, owner: &dyn Fn(&plan::Launch) -> Option<usize>) -> Self {
         let owners = engine.plan().launches().map(owner).collect();
-        Self { context: engine.context(), engine, owners, problems: decisions.len() }
+        Self { context: engine.context(), engine, owners, problems }
     }
 
     pub fn outputs(&mut self, feed: &Feed) -> Result<Vec<Tensor>> {

@@ -20,9 +20,10 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Outcome {
-    let (output, mut options) = (engine_path(&args.output)?, args.shared.options()?);
+    let (output, model) = (engine_path(&args.output)?, onnx::Model::open(require_onnx(&args.model)?)?);
+    let mut options = args.shared.options_for(&model)?;
     options.refittable = args.refittable;
-    let build = |options: &_| tilewright::build(require_onnx(&args.model)?, output, options);
+    let build = |options: &_| tilewright::compiler::build_model(&model, output, options);
     Ok(args.shared.with_progress(&options, build)?)
 }
 

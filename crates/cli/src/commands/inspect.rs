@@ -45,7 +45,8 @@ pub fn main(args: &Args) -> Outcome {
         let report = tilewright::Model::open(require_onnx(&args.model)?)?.check(&args.shared.options()?);
         return text::print_with_verdict(layers(&report) + &check::problems_text(&report), check::verdict(&report));
     }
-    let (model, options) = (Model::open(&args.model, &args.shared)?, args.shared.options()?);
+    let model = Model::open(&args.model, &args.shared)?;
+    let options = model.options(&args.shared)?;
     match (args.emit.as_deref(), model) {
         (Some("onnx"), Model::Onnx(model)) => text::print(model),
         (Some(stage), Model::Onnx(model)) => text::print(emit(&model, &options, stage)?),
@@ -75,8 +76,8 @@ fn layers(report: &tilewright::Report) -> String {
 fn emit(model: &onnx::Model, options: &Options, stage: &str) -> Result<String> {
     let goal = Goal::new(options)?;
     let imported = compiler::import(model, options)?;
-    let (mut graph, mut reached) = (imported.graph, "import");
-    for pass in compile::pipeline(&goal.target, goal.narrow, &goal.choices) {
+    let (narrow, mut graph, mut reached) = (imported.narrow.or(goal.narrow), imported.graph, "import");
+    for pass in compile::pipeline(&goal.target, narrow, &goal.choices) {
         if reached != stage {
             (graph, reached) = (pass.apply(&graph)?, pass.name);
         }
@@ -88,7 +89,7 @@ fn emit(model: &onnx::Model, options: &Options, stage: &str) -> Result<String> {
         return Err(Error::invalid(format!("a build with these options has no stage {stage:?}"))
             .help("some passes run only with `--target cuda`, with `--precision`, or where the schedule merges"));
     }
-    let variants = compile::optimize_variants(&imported.variants, &goal.target, goal.narrow, &goal.choices)?;
+    let variants = compile::optimize_variants(&imported.variants, &goal.target, narrow, &goal.choices)?;
     let lowered = compile::lower_variants(graph, &variants, &goal.target, &goal.choices)?;
     let kernels = lowered.kernels.iter();
     Ok(match stage {

@@ -19,7 +19,8 @@ pub fn report(
     shared: &Shared,
     lines: &mut Vec<String>,
 ) -> Outcome<bool> {
-    let (model, mut options) = (onnx::Model::open(model)?, shared.options()?);
+    let model = onnx::Model::open(model)?;
+    let mut options = shared.options_for(&model)?;
     let feed = inputs.feed(&declared_inputs(&model), &mut options)?;
     let (file, mut locator) =
         shared.with_progress(&options, |options| compiler::traced_engine(&model, plan, options))?;

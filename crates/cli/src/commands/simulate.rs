@@ -11,13 +11,15 @@ use tilewright::compiler::{self, Goal};
 
 /// Gives the model's plan and its outputs.
 pub fn run(model: &Path, inputs: &InputArgs, shared: &Shared) -> Outcome<(Plan, Vec<Tensor>)> {
-    let (model, mut options) = (onnx::Model::open(model)?, shared.options()?);
+    let model = onnx::Model::open(model)?;
+    let mut options = shared.options_for(&model)?;
     let Goal { target, narrow, choices, .. } = Goal::new(&options)?;
     let Some(gpu) = target.gpu() else {
         return Err(Failure::Usage("`--simulate` needs a GPU's `--target`, such as `cuda`".into()));
     };
     let feed = inputs.feed(&declared_inputs(&model), &mut options)?;
     let imported = compiler::import(&model, &options)?;
+    let narrow = imported.narrow.or(narrow);
     let graph = compile::optimize_choosing(imported.graph, &target, narrow, &choices)?;
     let variants = compile::optimize_variants(&imported.variants, &target, narrow, &choices)?;
     let lowered = compile::lower_variants(graph, &variants, &target, &choices)?;

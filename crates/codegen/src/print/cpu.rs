@@ -69,6 +69,19 @@ impl CpuDialect {
         }
     }
 
+    fn dot_products(&self, p: &mut Printer, operands @ [a, _, c]: [&Val; 3]) -> String {
+        let count = a.lanes() / c.lanes();
+        let add = |sum: String, at: usize| {
+            let [x, y] = ["a", "b"].map(|name| format!("{name}[{count} * i + {at}]"));
+            let widened = |bits| format!("((union {{ unsigned from; float to; }}){{(unsigned){bits} << 16}}).to");
+            match a.dtype() {
+                DType::BF16 => format!("__builtin_fmaf({}, {}, {sum})", widened(x), widened(y)),
+                _ => format!("{sum} + (unsigned)({x} * {y})"),
+            }
+        };
+        self.lanewise(p, &format!("dot_{}", a.dtype()), c.ty(), &operands, &(0..count).rfold("$c".into(), add))
+    }
+
     fn compare(&self, p: &mut Printer, op: Compare, a: &Val, b: &Val) -> String {
         let text = format!("({} {} {})", p.value(a), comparison(op), p.value(b));
         if a.lanes() == 1 { text } else { convert_vector(p, &text, a.ty().with(DType::Bool)) }
@@ -94,6 +107,22 @@ impl CpuDialect {
             let body = |_: &mut Printer| cpu_instructions::half_conversion(&self.0, ty.dtype);
             let one = p.helper(format!("{operation}_one"), result, &argument, body);
             return self.lanewise(p, operation, ty, &[a], &format!("{one}($a)"));
+        }
+        // gcc converts lane by lane where sizes differ by more than a factor of two.
+        let has_byte = [a.dtype(), ty.dtype].iter().any(|dtype| dtype.size() == 1);
+        let middle = match (a.dtype().size().max(ty.dtype.size()), a.dtype().is_integer() && ty.dtype.is_integer()) {
+            _ if !has_byte || ty.lanes == 1 => None,
+            (8, _) | (4, false) => Some(DType::I32),
+            (4, true) if cpu_instructions::resize(&self.0, a.ty(), ty.dtype).is_none() => Some(DType::I16),
+            _ => None,
+        };
+        if let Some(middle) = middle {
+            return self.cast(p, ty, &a.cast(middle));
+        }
+        if let Some(text) = cpu_instructions::resize(&self.0, a.ty(), ty.dtype) {
+            let (result, parameter) = (p.type_name(ty), format!("{} a", p.type_name(a.ty())));
+            let body = |_: &mut Printer| format!("{result} r; {text} return r;");
+            return format!("{}({})", p.helper(format!("{}_to_{ty}", a.ty()), &result, &parameter, body), p.value(a));
         }
         let operand = p.value(a);
         if ty.lanes == 1 { format!("({}){operand}", element_type(ty.dtype)) } else { convert_vector(p, &operand, ty) }
@@ -174,10 +203,11 @@ impl Dialect for CpuDialect {
                 None => self.extremum(p, *op, a, b),
             },
             Kind::Compare(op, a, b) => self.compare(p, *op, a, b),
-            Kind::Select(condition, a, b) => self.select(p, condition, a, b),
-            Kind::Fma(a, b, c) if ty.dtype == DType::I32 => {
-                self.lanewise(p, "pairs", ty, &[a, b, c], "$c + a[2 * i] * b[2 * i] + a[2 * i + 1] * b[2 * i + 1]")
-            }
+            Kind::Select(condition, a, b) => match value.as_raised().filter(|_| self.0.family == "x86_64") {
+                Some(operands) => self.lanewise(p, "max_or_second", ty, &operands, "$a > $b ? $a : $b"),
+                None => self.select(p, condition, a, b),
+            },
+            Kind::Fma(a, b, c) if a.dtype() != ty.dtype => self.dot_products(p, [a, b, c]),
             Kind::Fma(a, b, c) => {
                 self.lanewise(p, "fma", ty, &[a, b, c], &format!("__builtin_fma{suffix}($a, $b, $c)"))
             }

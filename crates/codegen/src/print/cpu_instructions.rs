@@ -24,10 +24,62 @@ pub(super) fn instruction(cpu: &Cpu, operation: &str, ty: Ty) -> Option<String> 
         let text = if operation == "widen" { "vcvtph2ps %1, %0" } else { "vcvtps2ph $0, %1, %0" };
         return (is_x86(cpu) && fits).then(|| format!(r#"__asm__("{text}" : "=v"(r) : "v"(a));"#));
     }
-    if !(matches!(ty.dtype, DType::F32 | DType::F64) || operation == "pairs") || !fills_register(cpu, ty) {
+    if let Some(factors) = operation.strip_prefix("dot_") {
+        return dot_products(cpu, factors, ty).filter(|_| fills_register(cpu, ty));
+    }
+    if !matches!(ty.dtype, DType::F32 | DType::F64) || !fills_register(cpu, ty) {
         return None;
     }
     if is_x86(cpu) { x86(operation, ty) } else { neon(operation, ty) }
+}
+
+/// `factors` names the type of the left ones.
+fn dot_products(cpu: &Cpu, factors: &str, ty: Ty) -> Option<String> {
+    let has = |feature| cpu.required().contains(&feature);
+    let in_place =
+        |text: &str, class: char| format!(r#"r = c; __asm__("{text}" : "+{class}"(r) : "{class}"(a), "{class}"(b));"#);
+    let vnni = if factors == "u8" { "vpdpbusd %2, %1, %0" } else { "vpdpwssd %2, %1, %0" };
+    Some(match factors {
+        "bf16" if has("avx512bf16") => in_place("vdpbf16ps %2, %1, %0", 'v'),
+        "u8" | "i16" if has("avx512vnni") => in_place(vnni, 'v'),
+        "u8" | "i16" if has("avxvnni") => in_place(&format!("%{{vex%}} {vnni}"), 'x'),
+        "i8" if has("dotprod") => in_place("sdot %0.4s, %1.16b, %2.16b", 'w'),
+        "i16" if is_x86(cpu) => {
+            let text = r"vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0";
+            format!(r#"{ty} pairs; r = c; __asm__("{text}" : "+v"(r), "=&v"(pairs) : "v"(a), "v"(b));"#)
+        }
+        "i16" => {
+            let text = r"smull %0.4s, %2.4h, %3.4h\n smull2 %1.4s, %2.8h, %3.8h\n addp %0.4s, %0.4s, %1.4s";
+            format!(r#"{ty} high; __asm__("{text}" : "=&w"(r), "=w"(high) : "w"(a), "w"(b)); r += c;"#)
+        }
+        _ => return None,
+    })
+}
+
+/// Widens or wraps integers, where x86 has an instruction that gcc does not find.
+pub(super) fn resize(cpu: &Cpu, from: Ty, to: DType) -> Option<String> {
+    let (sizes, result) = ([from.dtype.size(), to.size()], from.with(to));
+    let widest = if sizes[0] < sizes[1] { result } else { from };
+    let is_integer = from.dtype.is_integer() && to.is_integer();
+    if !is_x86(cpu) || !is_integer || widest.bytes() < 32 || !fills_register(cpu, widest) {
+        return None;
+    }
+    let [own, other] = sizes.map(|size| ["b", "w", "d", "q"][size.ilog2() as usize]);
+    match sizes {
+        [1, 2 | 4] | [2, 4] => {
+            let sign = if from.dtype.is_signed_integer() { "s" } else { "z" };
+            Some(format!(r#"__asm__("vpmov{sign}x{own}{other} %1, %0" : "=v"(r) : "v"(a));"#))
+        }
+        [4, 1 | 2] if has_mask_registers(cpu, from) => {
+            Some(format!(r#"__asm__("vpmovd{other} %1, %0" : "=v"(r) : "v"(a));"#))
+        }
+        [4, 1] => {
+            let lows = format!("({from}){{0x0c080400, 0, 0, 0, 0x0c080400}}");
+            let text = r"vpshufb %3, %2, %1\n vextracti128 $1, %1, %0\n vpunpckldq %0, %x1, %0";
+            Some(format!(r#"{from} t; __asm__("{text}" : "=x"(r), "=x"(t) : "x"(a), "x"({lows}));"#))
+        }
+        _ => None,
+    }
 }
 
 fn x86(operation: &str, ty: Ty) -> Option<String> {
@@ -35,10 +87,6 @@ fn x86(operation: &str, ty: Ty) -> Option<String> {
     let extremum = format!(r#"__asm__("v{}{s} %2, %1, %0" : "=v"(r) : "v"(a), "v"(b));"#, &operation[..3]);
     Some(match operation {
         "fma" => format!(r#"r = c; __asm__("vfmadd231{s} %2, %1, %0" : "+v"(r) : "v"(a), "v"(b));"#),
-        "pairs" => {
-            let text = r"vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0";
-            format!(r#"{ty} pairs; r = c; __asm__("{text}" : "+v"(r), "=&v"(pairs) : "v"(a), "v"(b));"#)
-        }
         "sqrt" => format!(r#"__asm__("vsqrt{s} %1, %0" : "=v"(r) : "v"(a));"#),
         "min_or_second" | "max_or_second" => extremum,
         // A lane of all ones is a NaN.
@@ -54,10 +102,6 @@ fn neon(operation: &str, ty: Ty) -> Option<String> {
     let s = if ty.dtype == DType::F32 { "4s" } else { "2d" };
     Some(match operation {
         "fma" => format!(r#"r = c; __asm__("fmla %0.{s}, %1.{s}, %2.{s}" : "+w"(r) : "w"(a), "w"(b));"#),
-        "pairs" => {
-            let text = r"smull %0.4s, %2.4h, %3.4h\n smull2 %1.4s, %2.8h, %3.8h\n addp %0.4s, %0.4s, %1.4s";
-            format!(r#"{ty} high; __asm__("{text}" : "=&w"(r), "=w"(high) : "w"(a), "w"(b)); r += c;"#)
-        }
         "sqrt" => format!(r#"__asm__("fsqrt %0.{s}, %1.{s}" : "=w"(r) : "w"(a));"#),
         "min" | "max" | "min_or_second" | "max_or_second" => {
             format!(r#"__asm__("f{} %0.{s}, %1.{s}, %2.{s}" : "=w"(r) : "w"(a), "w"(b));"#, &operation[..3])

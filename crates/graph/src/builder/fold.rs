@@ -2,10 +2,11 @@
 
 use crate::query::unit_axes_index;
 use crate::{Builder, Node, Op, Type, Value, interpret};
-use tensor::{Expr, Result, Tensor, shape};
+use tensor::{DType, Expr, Result, Tensor, shape};
 
 /// Larger results stay as recipes, so that weights are not read until they are packed.
 const FOLDED_ELEMENTS: i64 = 4096;
+const FOLDED_CODES: i64 = 64;
 
 fn is_small(ty: &Type) -> bool {
     ty.element_count().as_const().is_some_and(|count| count <= FOLDED_ELEMENTS)
@@ -102,6 +103,16 @@ impl Builder {
         self.broadcast(result, &ty.shape).map(Some)
     }
 
+    /// Whether the node starts to dequantise weights, which passes must still see.
+    fn widens_codes(&self, Node { op, operands, ty, .. }: &Node) -> bool {
+        let is_code = |x: Value| self.dtype(x).is_integer() && self.dtype(x).bits() <= 16;
+        *op == Op::Cast
+            && is_code(operands[0])
+            && (ty.dtype.is_float() || ty.dtype == DType::I32)
+            && ty.shape.len() >= 2
+            && ty.element_count().usual() > FOLDED_CODES
+    }
+
     /// A node that fails, such as a gather out of range, stays: it may lie in a branch that never runs.
     fn fold_constant(&self, node: &Node) -> Option<Tensor> {
         let is_ready = |&x: &Value| match self.op(x) {
@@ -110,7 +121,7 @@ impl Builder {
             }
             op => matches!(op, Op::Constant(_)),
         };
-        let is_weight = matches!(node.op, Op::Weight { .. });
+        let is_weight = matches!(node.op, Op::Weight { .. }) || self.widens_codes(node);
         if is_weight || !node.operands.iter().all(is_ready) || !node.is_closed() || !is_small(&node.ty) {
             return None;
         }

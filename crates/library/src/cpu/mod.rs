@@ -16,6 +16,7 @@ mod window;
 
 use crate::ceil_div;
 use crate::fused::{Generated, Job, Site, Summary};
+use crate::product::codes_behind;
 use crate::sliding::Sliding;
 use graph::{Graph, Op, Value};
 use hardware::Cpu;
@@ -66,8 +67,16 @@ pub(crate) fn generate(job: &Job, cpu: &Cpu) -> Result<Vec<Generated>> {
 }
 
 /// Every template but the sliding window reads an element once, or copies it to scratch memory first.
-pub(crate) fn reads(graph: &Graph, anchor: Value, _position: usize) -> Reading {
-    if Sliding::of(graph, anchor).is_some() { Reading::Clamped } else { Reading::Computed }
+pub(crate) fn reads(graph: &Graph, anchor: Value, position: usize) -> Reading {
+    let multiplies_integers =
+        matches!(graph.op(anchor), Op::MatMul | Op::Conv { .. }) && graph.dtype(anchor) == DType::I32;
+    match Sliding::of(graph, anchor) {
+        Some(_) => Reading::Clamped,
+        None if multiplies_integers && codes_behind(graph, graph.operands(anchor)[position]).is_some() => {
+            Reading::Bytes
+        }
+        None => Reading::Computed,
+    }
 }
 
 /// What every CPU template works with.

@@ -4,7 +4,7 @@ use super::{CHAINS, ceil_div};
 use hardware::Cpu;
 use kernel::{Builder, Mutable, Ty, Val};
 use std::fmt;
-use tensor::Expr;
+use tensor::{DType, Expr};
 
 /// Depth steps in one round of the inner loop.
 pub(super) const UNROLL: i64 = 4;
@@ -137,14 +137,14 @@ impl RowTiles {
 pub(super) struct Tile<'a> {
     k: &'a Builder,
     pub sums: Vec<Vec<Mutable>>,
-    /// Takes both factors and a sum, and gives the next sum.
-    pub step: fn(&Val, &Val, &Val) -> Val,
+    /// What each lane of the operands holds several of, if it does.
+    pub factors: Option<[DType; 2]>,
 }
 
 impl<'a> Tile<'a> {
     pub fn zeroed(k: &'a Builder, ty: Ty, rows: usize, vectors: i64) -> Self {
         let sums = (0..rows).map(|_| (0..vectors).map(|_| k.mutable(Val::constant(ty, 0))).collect()).collect();
-        Self { k, sums, step: |a, b, sum| a.fma(b, sum) }
+        Self { k, sums, factors: None }
     }
 
     /// Adds `left(row, step) * right(step, vector)` over `depth` steps. `each_round` sees each unrolled round's number.
@@ -160,7 +160,11 @@ impl<'a> Tile<'a> {
             let vectors: Vec<_> = (0..self.sums[0].len()).map(|vector| right(&at, vector)).collect();
             for (row, sums) in self.sums.iter().enumerate() {
                 let factor = k.keep(left(row, &at).splat(sums[0].lanes()));
-                sums.iter().zip(&vectors).for_each(|(sum, vector)| k.set(sum, (self.step)(&factor, vector, sum)));
+                let added = |vector: &Val, sum: &Val| match self.factors {
+                    Some([left, right]) => factor.bitcast(left).add_dot_products(&vector.bitcast(right), sum),
+                    None => factor.fma(vector, sum),
+                };
+                sums.iter().zip(&vectors).for_each(|(sum, vector)| k.set(sum, added(vector, sum)));
             }
         };
         if let Some(depth @ ..=MAX_UNROLLED_DEPTH) = depth.as_const()

@@ -101,11 +101,17 @@ impl<'a> Evaluator<'a> {
                 loaded if loaded.iter().any(|position| position.lanes() > 1) => self.one_by_one(value, index),
                 loaded => self.load(operands[0], &self.site.coordinates(value, index, &loaded)),
             },
-            _ => self.elementwise(value, &load_all(operands)),
+            _ => self.apply(value, &|operand| self.load(operand, index)),
         }
     }
 
-    pub fn elementwise(&self, value: Value, operands: &[Val]) -> Val {
+    /// An elementwise operator, where `load` gives any earlier value at the same place.
+    pub fn apply(&self, value: Value, load: &dyn Fn(Value) -> Val) -> Val {
+        let operands = || self.site.graph.operands(value).iter().map(|&operand| load(operand)).collect::<Vec<_>>();
+        self.site.rounded(value, load).unwrap_or_else(|| self.elementwise(value, &operands()))
+    }
+
+    fn elementwise(&self, value: Value, operands: &[Val]) -> Val {
         elementwise(&self.site.k, self.site.graph, value, operands)
     }
 

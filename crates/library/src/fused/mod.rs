@@ -1,5 +1,6 @@
 //! One kernel's view of the graph: its loads, with inlined operators computed on the way, and its store.
 
+mod codes;
 mod evaluate;
 mod job;
 mod nested;
@@ -204,6 +205,7 @@ impl<'a> Site<'a> {
         let cost = |value: &Value| match self.graph.op(*value) {
             Op::Reshape | Op::View(_) => 0,
             Op::Unary(graph::Unary::Neg | graph::Unary::Abs) => 1,
+            Op::Unary(graph::Unary::Round) => 3,
             Op::Unary(_) | Op::Binary(graph::Binary::Pow | graph::Binary::Rem) => 16,
             _ => 1,
         };
@@ -244,12 +246,8 @@ impl<'a> Site<'a> {
                 last = match graph.op(member) {
                     Op::Reshape | Op::View(_) => (result_index(graph, member, index), value.clone()),
                     _ => {
-                        let operand =
-                            |&x: &Value| members.get(&x).map_or_else(|| evaluator.load(x, index), |own| own.1.clone());
-                        (
-                            index.clone(),
-                            evaluator.elementwise(member, &operands.iter().map(operand).collect::<Vec<_>>()),
-                        )
+                        let load = |x| members.get(&x).map_or_else(|| evaluator.load(x, index), |own| own.1.clone());
+                        (index.clone(), evaluator.apply(member, &load))
                     }
                 };
                 members.insert(member, last.clone());

@@ -1,6 +1,7 @@
 //! Templates for GPUs.
 
 mod attention;
+mod coded;
 mod estimate;
 mod fragments;
 mod generic;

@@ -12,6 +12,7 @@ use crate::maths;
 use graph::{Attention, Mask, Op, Reduction, Value};
 use hardware::Gpu;
 use kernel::{Builder, Lanes, Mutable, Ty, Val};
+use passes::quantized::is_uniform;
 use tensor::{DType, Expr, Result, shape};
 
 /// The elements of a query or of a result that a thread takes, if a warp is enough for that.
@@ -24,6 +25,8 @@ const LARGEST_SHARED_GROUP: usize = 8;
 const LARGEST_SHARED_BLOCK: usize = 128;
 /// A second kernel costs about as much as this many rounds of keys.
 const ROUNDS_WORTH_A_KERNEL: i64 = 6;
+/// With fewer scores the device has room for each head to read its keys itself.
+const LEAST_SHARED_SCORES: i64 = 1 << 15;
 
 struct Problem<'a> {
     attention: Attention,
@@ -45,6 +48,8 @@ struct Config {
     vectors: usize,
     /// The queries of a group.
     rows: usize,
+    /// Whether those are one query of each of several heads that have the same keys and values.
+    spans_heads: bool,
     /// The groups of a block that share their queries.
     groups: usize,
     /// The blocks that share their queries.
@@ -64,6 +69,9 @@ impl Config {
         let threads = queries.saturating_mul(group as i64);
         let most_rows = (32 * 4 / (vectors * lanes * problem.dtype.size())).clamp(1, 4) as i64;
         let rows = (threads / device.breadth()).min(problem.queries.usual()).clamp(1, most_rows);
+        let sharing = (2..=most_rows).rfind(|&count| problem.shares_keys(device, count));
+        let sharing = sharing.filter(|&count| count > rows && problem.keys.usual() * queries >= LEAST_SHARED_SCORES);
+        let (spans_heads, rows) = (sharing.is_some(), sharing.unwrap_or(rows));
         let rounds = ceil_div(problem.keys.usual().max(1), KEYS_AT_ONCE as i64);
         let sharers = ceil_div(4 * device.breadth(), ceil_div(threads, rows)).min(rounds);
         let most_groups = match device.gpu.subgroup {
@@ -74,7 +82,7 @@ impl Config {
         let groups = (sharers.min(most_groups as i64) as usize).next_power_of_two();
         let parts =
             if rounds / (groups as i64) < ROUNDS_WORTH_A_KERNEL { 1 } else { (sharers / groups as i64).clamp(1, 32) };
-        Self { lanes, group, vectors, rows: rows as usize, groups, parts }
+        Self { lanes, group, vectors, rows: rows as usize, spans_heads, groups, parts }
     }
 
     /// The elements that a group holds.
@@ -135,12 +143,22 @@ pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value) -> Result<Vec<Genera
 /// Takes the part, the result's index, and the greatest score, the sum of the weights and the weighted values.
 type Finish<'a> = &'a dyn Fn(&Device, &Expr, &[Expr], &Lanes, [&Val; 3]);
 
+fn with(outer: &[Expr], last: &Expr) -> Vec<Expr> {
+    [outer, std::slice::from_ref(last)].concat()
+}
+
 /// What to subtract from scores whose greatest is `max`. While all are −∞, their weights must be zero and not NaN.
 fn finite_or_zero(k: &Builder, max: &Val) -> Val {
     k.keep(max.equals(f64::NEG_INFINITY).select(&max.like(0.0), max))
 }
 
 impl Problem<'_> {
+    /// Whether each run of so many heads has one set of keys and values.
+    fn shares_keys(&self, device: &Device, count: i64) -> bool {
+        let is_shared = |&x: &Value| is_uniform(device.graph, x, self.heads.len() - 1, Some(count));
+        self.heads.last().is_some_and(|heads| heads.is_multiple_of(count)) && self.operands[1..3].iter().all(is_shared)
+    }
+
     /// A row that is masked throughout has the sum zero, and so becomes NaN as in the decomposition.
     fn divide(&self, k: &Builder, weighted: &Val, sum: &Val) -> Val {
         let is_zero = Val::index_below(self.keys, 1) | Val::boolean(self.attention.nan_to_zero) & !sum.gt(0.0);
@@ -150,7 +168,9 @@ impl Problem<'_> {
 
 /// The running softmax of one query.
 struct Running {
-    query: Expr,
+    /// The head's index, and the query's.
+    place: Vec<Expr>,
+    exists: Val,
     max: Mutable,
     sum: Mutable,
     weighted: Vec<Mutable>,
@@ -174,9 +194,10 @@ struct Group<'a> {
 
 impl<'a> Group<'a> {
     fn new(device: &'a Device<'a>, problem: &'a Problem<'a>, config: &'a Config) -> Self {
-        let tiles =
-            [config.parts.into(), problem.width.ceil_div(config.slice()), problem.queries.ceil_div(config.rows)];
-        let grid = [problem.heads, &tiles].concat();
+        let [heads, queries] = if config.spans_heads { [config.rows, 1] } else { [1, config.rows] };
+        let tiles = [config.parts.into(), problem.width.ceil_div(config.slice()), problem.queries.ceil_div(queries)];
+        let mut grid = [problem.heads, &tiles].concat();
+        grid[..problem.heads.len()].last_mut().into_iter().for_each(|count| *count = count.floor_div(heads));
         let shape = TeamShape { size: config.group * config.groups, stride: 1 };
         let mut seat = device.team_for_each(&shape::element_count(&grid), shape);
         device.await_inputs();
@@ -184,13 +205,26 @@ impl<'a> Group<'a> {
         seat.team.size = config.group;
         let mut head = device.keep_unflattened(&seat.row, &grid);
         let tile = head.split_off(problem.heads.len());
-        let (part, slice, first_query) = (tile[0].clone(), tile[1].clone(), &tile[2] * config.rows);
+        let (part, slice, first_query) = (tile[0].clone(), tile[1].clone(), &tile[2] * queries);
+        head.last_mut().into_iter().for_each(|first| *first = &*first * heads);
         let lanes = Lanes::new(device.k, config.lanes);
         Self { device, problem, config, seat, sharers, lanes, head, part, slice, first_query }
     }
 
-    fn index(&self, row: &Expr, column: &Expr) -> Vec<Expr> {
-        [&self.head[..], &[row.clone(), column.clone()]].concat()
+    fn start(&self, row: usize) -> Running {
+        let (k, problem, config) = (self.device.k, self.problem, self.config);
+        let number = |lanes, value: f64| k.mutable(Val::constant(Ty::new(problem.dtype, lanes), value));
+        let [head, query] = if config.spans_heads { [row, 0] } else { [0, row] };
+        let (mut place, query) = (self.head.clone(), &self.first_query + query);
+        place.last_mut().into_iter().for_each(|first| *first = &*first + head);
+        place.push(k.keep_within(query.at_most(problem.queries - 1), problem.queries));
+        Running {
+            place,
+            exists: Val::index_below(query, problem.queries),
+            max: number(1, f64::NEG_INFINITY),
+            sum: number(1, 0.0),
+            weighted: (0..config.vectors).map(|_| number(config.lanes, 0.0)).collect(),
+        }
     }
 
     /// The columns of one of the thread's vectors in a slice of `extent`, and whether they exist.
@@ -201,11 +235,11 @@ impl<'a> Group<'a> {
     }
 
     /// The thread's vectors of one row of an operand, with zeros for what does not exist.
-    fn load(&self, operand: usize, row: &Expr, exists: &Val, slice: &Expr) -> Vec<Val> {
+    fn load(&self, operand: usize, row: &[Expr], exists: &Val, slice: &Expr) -> Vec<Val> {
         let extent = if operand == 2 { self.problem.width } else { self.problem.depth };
         let vector = |vector| {
             let (columns, inside) = self.columns(slice, vector, extent);
-            let (operand, index) = (self.problem.operands[operand], self.index(row, &columns));
+            let (operand, index) = (self.problem.operands[operand], with(row, &columns));
             self.device.site.load_or(operand, &index, &self.lanes, &(inside & exists), 0.0)
         };
         (0..self.config.vectors).map(vector).collect()
@@ -213,14 +247,7 @@ impl<'a> Group<'a> {
 
     fn attend(&self, finish: Finish) {
         let (k, problem, config) = (self.device.k, self.problem, self.config);
-        let number = |lanes, value: f64| k.mutable(Val::constant(Ty::new(problem.dtype, lanes), value));
-        let start = |row| Running {
-            query: k.keep_within((&self.first_query + row).at_most(problem.queries - 1), problem.queries),
-            max: number(1, f64::NEG_INFINITY),
-            sum: number(1, 0.0),
-            weighted: (0..config.vectors).map(|_| number(config.lanes, 0.0)).collect(),
-        };
-        let rows: Vec<_> = (0..config.rows).map(start).collect();
+        let rows: Vec<_> = (0..config.rows).map(|row| self.start(row)).collect();
         let held = self.load_queries(&rows, &Expr::ZERO);
         k.repeat(problem.keys.ceil_div(config.parts * (KEYS_AT_ONCE * config.groups) as i64), |round| {
             let first = (round * config.parts + &self.part) * KEYS_AT_ONCE;
@@ -230,17 +257,17 @@ impl<'a> Group<'a> {
         });
 
         let maxima: Vec<_> = rows.iter().map(|row| Val::clone(&row.max)).collect();
-        for (offset, (row, max)) in rows.iter().zip(self.sharers.reduce_each(&Reduction::Max, &maxima)).enumerate() {
+        for (row, max) in rows.iter().zip(self.sharers.reduce_each(&Reduction::Max, &maxima)) {
             if config.groups > 1 {
                 self.rescale(row, &max);
             }
             let own: Vec<_> = [&row.sum].into_iter().chain(&row.weighted).map(|total| Val::clone(total)).collect();
             let totals = self.sharers.reduce_each(&Reduction::Sum, &own);
-            let stores = Val::index_below(&self.first_query + offset, problem.queries) & self.sharers.leads();
+            let stores = &row.exists & self.sharers.leads();
             for (vector, weighted) in totals[1..].iter().enumerate() {
                 let (columns, inside) = self.columns(&self.slice, vector, problem.width);
                 k.when(inside & &stores & &self.seat.owns_row, || {
-                    let index = self.index(&row.query, &columns);
+                    let index = with(&row.place, &columns);
                     finish(self.device, &self.part, &index, &self.lanes, [&max, &totals[0], weighted]);
                 });
             }
@@ -248,7 +275,7 @@ impl<'a> Group<'a> {
     }
 
     fn load_queries(&self, rows: &[Running], slice: &Expr) -> Vec<Vec<Val>> {
-        rows.iter().map(|row| self.load(0, &row.query, &Val::boolean(true), slice)).collect()
+        rows.iter().map(|row| self.load(0, &row.place, &Val::boolean(true), slice)).collect()
     }
 
     /// Makes the row's totals relative to a new maximum, and gives what to subtract from further scores.
@@ -266,7 +293,7 @@ impl<'a> Group<'a> {
         let dots: Vec<Vec<_>> = rows.iter().map(|_| keys.iter().map(|_| k.mutable(zero.clone())).collect()).collect();
         let multiply = |queries: &[Vec<Val>], slice: &Expr| {
             for (at, (exists, key)) in keys.iter().enumerate() {
-                let key = self.load(1, key, exists, slice);
+                let key = self.load(1, &with(&self.head, key), exists, slice);
                 for (query, dots) in queries.iter().zip(&dots) {
                     for (a, b) in query.iter().zip(&key) {
                         (0..self.lanes.count)
@@ -279,9 +306,10 @@ impl<'a> Group<'a> {
         let slices = self.problem.depth.ceil_div(self.config.slice());
         k.range(1, slices, |slice| multiply(&self.load_queries(rows, &slice), &slice));
 
-        let values: Vec<_> = keys.iter().map(|(exists, key)| self.load(2, key, exists, &self.slice)).collect();
+        let values: Vec<_> =
+            keys.iter().map(|(exists, key)| self.load(2, &with(&self.head, key), exists, &self.slice)).collect();
         for (row, dots) in rows.iter().zip(&dots) {
-            let scores: Vec<_> = dots.iter().zip(keys).map(|(dot, key)| self.score(dot, &row.query, key)).collect();
+            let scores: Vec<_> = dots.iter().zip(keys).map(|(dot, key)| self.score(dot, &row.place, key)).collect();
             let shift =
                 self.rescale(row, &k.keep(scores.iter().fold(Val::clone(&row.max), |max, score| max.max(score))));
             for (score, value) in scores.iter().zip(&values) {
@@ -293,11 +321,10 @@ impl<'a> Group<'a> {
     }
 
     /// The masked score, from this thread's share of the dot product.
-    fn score(&self, dot: &Val, query: &Expr, (exists, key): &(Val, Expr)) -> Val {
+    fn score(&self, dot: &Val, query: &[Expr], (exists, key): &(Val, Expr)) -> Val {
         let (site, Attention { scale, mask, .. }) = (self.device.site, self.problem.attention);
         let score = self.seat.team.reduce(&Reduction::Sum, dot) * scale;
-        let operand =
-            || site.load_or(self.problem.operands[3], &self.index(query, key), &Lanes::scalar(&site.k), exists, 0);
+        let operand = || site.load_or(self.problem.operands[3], &with(query, key), &Lanes::scalar(&site.k), exists, 0);
         let masked = match mask {
             Mask::None => score,
             Mask::Additive => score + operand(),

@@ -1,14 +1,16 @@
 //! Products with so few rows that reading the right operand is all that takes time. Each column is a reduction.
 
 use super::Device;
+use super::coded::Coded;
 use super::estimate::Direction;
 use super::reduce::{Layout, Outcome, Reducer, Term};
 use crate::fused::{Generated, Job, Summary};
 use crate::maths::convert;
-use crate::product::Product;
+use crate::product::{Product, codes_behind};
 use graph::{Graph, Op, Reduction, Value};
 use hardware::Gpu;
 use kernel::{Mutable, Ty, Val};
+use passes::quantized::Blocks;
 use tensor::{Expr, Result, shape};
 
 const MOST_ROWS: i64 = 4;
@@ -42,8 +44,12 @@ pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value) -> Result<Vec<Genera
         device.site.load_or(product.right, &index, at.lanes, at.inside, 0)
     };
     let is_packed = job.fusion.is_constant(product.right);
-    let layout = if is_packed {
-        let lanes = [16, 8, 4, 2].map(|bytes| bytes / dtype.size()).into_iter();
+    let stored = codes_behind(job.graph, product.right).map_or(dtype, |codes| job.graph.dtype(codes));
+    let coded = Blocks::of(job.graph, anchor).map(|blocks| Coded::pack(job, &blocks)).transpose()?;
+    let layout = if coded.is_some() {
+        Layout { direction: Direction::Along, lanes: Coded::LANES }
+    } else if is_packed {
+        let lanes = [16, 8, 4, 2].map(|bytes| bytes / stored.size()).into_iter();
         let lanes = lanes.filter(|&lanes| lanes > 0).find(|&lanes| product.channels().is_multiple_of(lanes as i64));
         Layout { direction: Direction::Along, lanes: lanes.unwrap_or(1) }
     } else {
@@ -51,25 +57,27 @@ pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value) -> Result<Vec<Genera
     };
     let packed_shape = [&product.batch[..], std::slice::from_ref(&product.columns), &product.depth].concat();
     let pack = |g: &mut graph::Builder, right| {
+        let right = g.cast(right, stored)?;
         g.view(right, &packed_shape, |at| {
             let (batch, rest) = at.split_at(product.batch.len());
             product.right_index(batch, &rest[1..], &rest[0])
         })
     };
-    let packed = is_packed.then(|| job.memory.constant(product.right, &pack)).transpose()?;
+    let packed = (is_packed && coded.is_none()).then(|| job.memory.constant(product.right, &pack)).transpose()?;
 
     let add = |device: &Device, at: &Term, sums: &[Mutable]| {
         let (site, Column { batch, first_row, column }) = (device.site, locate(at.row));
         let step = shape::unflatten(at.step, &product.depth);
-        let right = match &packed {
-            Some(packed) => {
-                let array = site.packed_at(packed, dtype);
+        let right = match (&coded, &packed) {
+            (Some(coded), _) => coded.load(site, &column, at),
+            (_, Some(packed)) => {
+                let array = site.packed_at(packed, stored);
                 let address = packed.address(&[&batch[..], &[column], &step].concat());
                 let zero = || Val::constant(Ty::new(array.dtype, 1), 0);
-                let stored = site.k.choose(at.inside.clone(), || at.lanes.load(&site.k, array, &address), zero);
-                convert::decode(&site.k, dtype, &stored)
+                let loaded = site.k.choose(at.inside.clone(), || at.lanes.load(&site.k, array, &address), zero);
+                convert::decode(&site.k, stored, &loaded).cast(dtype.computed_as())
             }
-            None => load_right(device, at),
+            _ => load_right(device, at),
         };
         for (offset, sum) in sums.iter().enumerate() {
             let index = product.left_index(&batch, &row_index(&first_row + offset), &step);

@@ -4,6 +4,9 @@ use super::{abs, bits, rounding};
 use kernel::{Builder, Val};
 use tensor::{DType, Minifloat, Specials};
 
+/// Floats near this are whole, and their low bits count from it.
+const WHOLE: f64 = 12_582_912.0;
+
 /// The element type of an array that holds `dtype`.
 pub fn stored_as(dtype: DType) -> DType {
     match dtype {
@@ -53,8 +56,33 @@ pub fn cast(k: &Builder, x: &Val, to: DType) -> Val {
     if x.dtype().is_float() && to.is_integer() {
         return saturate(k, x, to);
     }
-    let converted = k.keep(x.cast(computed));
+    // A GPU converts bytes at a fraction of the rate at which it adds.
+    let converted = k.keep(match (x.dtype(), computed) {
+        (DType::U8, DType::F32) if k.is_gpu() => small_to_float(&x.cast(DType::I32)),
+        _ => x.cast(computed),
+    });
     if computed == to { converted } else { decode(k, to, &encode(k, to, &converted)) }
+}
+
+/// For integers in `0..1 << 22`.
+pub fn small_to_float(x: &Val) -> Val {
+    (x | i64::from((WHOLE as f32).to_bits())).bitcast(DType::F32) - WHOLE
+}
+
+/// `round(steps) + zero` cast to integers of up to 16 bits, and those as floats. `zero` is a small whole number.
+pub fn quantize(k: &Builder, steps: &Val, zero: &Val, to: DType) -> [Val; 2] {
+    let less_zero = |number: f64| {
+        zero.as_const().map_or_else(|| zero.like(number) - zero, |known| zero.like(number - known.as_f64()))
+    };
+    let (least, most) = to.integer_range();
+    let [low, high] = [least, most].map(|end| k.keep(less_zero(end as f64)));
+    let raised =
+        if least == 0 { steps.raised_to(&low) } else { steps.is_nan().select(&less_zero(0.0), steps.max(low)) };
+    let shifted = k.keep(raised.min(high) + WHOLE);
+    let bits = shifted.bitcast(DType::I32);
+    let codes =
+        if zero.as_const().is_some_and(|zero| zero.as_f64() == 0.0) { bits } else { bits + zero.cast(DType::I32) };
+    [codes.cast(to.computed_as()), shifted - less_zero(WHOLE)]
 }
 
 /// The graph's bit cast, between the types that values are computed in.

@@ -1,8 +1,10 @@
 //! Finds the operators that a template applies to each result before it stores it.
 
 use super::{MAX_DEPTH, is_anchor};
-use graph::{Graph, Op, Value};
+use crate::quantized;
+use graph::{Binary, Graph, Op, Value};
 use std::collections::{BTreeSet, HashMap};
+use tensor::DType;
 
 #[derive(Clone, Debug)]
 pub struct Anchored {
@@ -71,7 +73,27 @@ fn grow(graph: &Graph, anchor: Value, users: &[Vec<Value>], claimed: &[bool], ex
         waiting.extend(&users[next.index()]);
     }
     members.truncate(complete);
+    // The widening of codes is left to their reader, if that costs it no kernel.
+    let reads_codes = |&end: &Value| {
+        let has_room = matches!(users[end.index()][..], [user] if graph.op(user).is_elementwise());
+        !exported[end.index()] && (has_room || graph.dtype(end) == DType::I32)
+    };
+    let widening = members.iter().rev().take_while(|&&member| dequantizes(graph, member)).count();
+    let codes = members.len().checked_sub(widening + 1).filter(|&at| quantized::rounding(graph, members[at]).is_some());
+    if let Some(codes) = codes.filter(|_| members.last().is_some_and(reads_codes)) {
+        members.truncate(codes + 1);
+    }
     members
+}
+
+/// Whether the member is a view, a cast of codes, or shifts or scales by a number.
+fn dequantizes(graph: &Graph, member: Value) -> bool {
+    match graph.op(member) {
+        Op::View(_) | Op::Reshape => true,
+        Op::Cast => quantized::is_code(graph.dtype(graph.operands(member)[0])),
+        Op::Binary(Binary::Sub | Binary::Mul) => graph.operands(member).iter().any(|&x| graph.as_scalar(x).is_some()),
+        _ => false,
+    }
 }
 
 /// Whether the operator moves each element to one place, and leaves neighbours in a row beside each other.

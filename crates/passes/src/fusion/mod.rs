@@ -56,7 +56,7 @@ pub enum Reading {
     Clamped,
     /// It follows views, and computes nothing.
     Viewed,
-    /// It follows views and one cast from a byte, and multiplies the bytes themselves.
+    /// It multiplies narrow codes themselves, and computes only what lies between them and it.
     Bytes,
     /// It follows only views that leave the elements of a row beside each other.
     InRows,
@@ -93,7 +93,7 @@ impl Reach {
             (Self::Clamping, Self::Clamping | Self::Once { .. }) | (Self::Once { .. }, Self::Clamping) => {
                 Self::Clamping
             }
-            (Self::AsBytes, Self::AsBytes) => Self::AsBytes,
+            (Self::AsBytes, Self::AsBytes | Self::Once { .. }) | (Self::Once { .. }, Self::AsBytes) => Self::AsBytes,
             _ => Self::Repeated,
         }
     }

@@ -97,7 +97,7 @@ mod vectors {
     /// The machine must run `cpu`.
     pub unsafe fn multiply(cpu: Cpu) {
         // SAFETY: the caller promised it.
-        unsafe { if cpu == Cpu::AVX512 { avx512() } else { avx2() } }
+        unsafe { if cpu.vector_bytes == Cpu::AVX512.vector_bytes { avx512() } else { avx2() } }
     }
 }
 

@@ -142,7 +142,8 @@ impl Machine<'_> {
         if dtype == DType::F64 {
             multiply_doubles(&mut self.registers[warp], sums.start, left.start, right.start);
         } else {
-            let [rows, columns] = [left, right].map(|held| fragment(&self.registers[warp], dtype, held));
+            let rows = fragment(&self.registers[warp], dtype, left);
+            let columns = fragment(&self.registers[warp], kernel::right_factors(dtype), right);
             accumulate(&mut self.registers[warp], dtype, sums.start, &rows, &columns);
         }
         Ok(())
@@ -260,7 +261,8 @@ impl Machine<'_> {
         known[1..].iter().for_each(|clock| known_to_all.meet(clock));
         let depth = if matches!(left.form, Form::Sparse { .. }) { 2 * DEPTH } else { DEPTH };
         let reader = |known| Reader { warp, known, dtype };
-        let right = self.read_operand(reader(&known_to_all), (right, at[2]), [columns, depth], 0..columns)?;
+        let signed = Reader { dtype: kernel::right_factors(dtype), ..reader(&known_to_all) };
+        let right = self.read_operand(signed, (right, at[2]), [columns, depth], 0..columns)?;
         let sums = self.held(sums, columns / 2);
         for (part, member) in group.clone().enumerate() {
             let mut rows = if let Scope::Private { .. } = self.kernel.arrays[left.first.array.id].scope {

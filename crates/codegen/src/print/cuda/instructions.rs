@@ -96,7 +96,7 @@ fn register_class(element: &Element) -> &'static str {
 }
 
 /// The depth of one dense matrix instruction, and the names of its sums' and its factors' types.
-fn operand_kind(dtype: DType) -> (usize, &'static str, &'static str) {
+fn operand_kind(dtype: DType) -> (usize, &'static str, String) {
     let (sums, factors) = match dtype {
         DType::F32 => ("f32", "tf32"),
         DType::F64 => ("f64", "f64"),
@@ -106,7 +106,7 @@ fn operand_kind(dtype: DType) -> (usize, &'static str, &'static str) {
         DType::F8E5M2 => ("f32", "e5m2"),
         _ => ("f32", dtype.name()),
     };
-    (32 / dtype.size(), sums, factors)
+    (32 / dtype.size(), sums, format!("{factors}.{}", if dtype == DType::U8 { "s8" } else { factors }))
 }
 
 fn integers(p: &mut Printer, cast: &str, exprs: &[Expr]) -> Vec<String> {
@@ -178,7 +178,7 @@ pub(super) fn print(p: &mut Printer, grid: &GpuGrid, instruction: &Instruction) 
         Instruction::Mma { dtype, sums, left, right } => {
             let ((depth, summed, kind), sums) = (operand_kind(*dtype), asm.outputs('+', sums, 4));
             let (left, right) = (asm.fragment(p, *dtype, left, 4), asm.fragment(p, *dtype, right, 2));
-            let opcode = format!("mma.sync.aligned.m16n8k{depth}.row.col.{summed}.{kind}.{kind}.{summed}");
+            let opcode = format!("mma.sync.aligned.m16n8k{depth}.row.col.{summed}.{kind}.{summed}");
             return asm.finish(&format!("{opcode} {sums}, {left}, {right}, {sums}"), false);
         }
         Instruction::InitBarrier { barrier, arrivals } => {
@@ -240,7 +240,7 @@ pub(super) fn print(p: &mut Printer, grid: &GpuGrid, instruction: &Instruction) 
             let sides = [left, right].into_iter().skip(in_registers.into()).filter(|_| dtype.size() == 2);
             let transposes = sides.map(|operand| matches!(operand.form, Form::Transposed { .. }));
             operands.extend([*adds].into_iter().chain(signs).chain(transposes).map(|flag| u8::from(flag).to_string()));
-            format!("{opcode}.sync.aligned.m64n{columns}k{depth}.{summed}.{kind}.{kind} {}", operands.join(", "))
+            format!("{opcode}.sync.aligned.m64n{columns}k{depth}.{summed}.{kind} {}", operands.join(", "))
         }
         Instruction::GroupCommit => "wgmma.commit_group.sync.aligned".into(),
         Instruction::GroupAwait { pending, settled } => {

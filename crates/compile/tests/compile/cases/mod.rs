@@ -11,6 +11,7 @@ mod movement;
 mod networks;
 mod patterns;
 mod products;
+mod quantised;
 mod rows;
 
 use draft::Draft;
@@ -45,7 +46,9 @@ families! {
     CONV_LAYER products::conv_layer,
     HEADS products::heads,
     WIDE_CONV products::wide_conv,
-    QUANTISED products::quantised,
+    QUANTISED quantised::quantised,
+    QUANTISED_NETWORK quantised::quantised_network,
+    BLOCK_WEIGHTS quantised::block_weights,
     DEPTHWISE products::depthwise,
     SEPARABLE products::separable,
     THIN products::thin,
@@ -68,6 +71,7 @@ families! {
     NETWORK networks::network,
     SCALED_PRODUCT patterns::scaled_product,
     BYTE_PRODUCT patterns::byte_product,
+    DECODING patterns::decoding,
     GROUPED_ATTENTION patterns::grouped_attention,
     BRANCHES networks::branches,
 }

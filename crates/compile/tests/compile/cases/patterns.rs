@@ -78,3 +78,20 @@ pub fn grouped_attention(d: &mut Draft) -> Result<()> {
     d.output(y, Closeness::Overall(3.0));
     Ok(())
 }
+
+/// One or two queries on many keys, which several heads share.
+pub fn decoding(d: &mut Draft) -> Result<()> {
+    let (float, width, group, queries) = (d.float, d.pick(&[16, 40]), d.pick(&[2_i64, 3, 8]), d.pick(&[1_i64, 1, 2]));
+    let (heads, keys) = (Expr::from(2 * group), d.size_between(17_000 / group, 18_000 / group));
+    let q = d.input(float, &[heads.clone(), queries.into(), width.into()], Fill::Within(1.0));
+    let [k, v] = [(); 2].map(|()| {
+        let x = d.input(float, &[2.into(), keys.clone(), width.into()], Fill::Within(1.0));
+        d.g.view(x, &[heads.clone(), keys.clone(), width.into()], |at| [&[at[0].floor_div(group)], &at[1..]].concat())
+    });
+    let mask = d.input(DType::Bool, &[heads, queries.into(), keys], Fill::Mask);
+    let attention =
+        Attention { scale: 2.0.into(), mask: Mask::Keep { otherwise: f64::NEG_INFINITY.into() }, nan_to_zero: true };
+    let y = d.g.attention(attention, [q, k?, v?], Some(mask))?;
+    d.output(y, Closeness::Overall(3.0));
+    Ok(())
+}

@@ -23,14 +23,14 @@ pub fn matmul(d: &mut Draft) -> Result<()> {
 }
 
 /// The geometry of a sliding window.
-struct Image {
+pub struct Image {
     /// The batch and the spatial axes.
-    sizes: Shape,
-    window: Vec<WindowAxis>,
+    pub sizes: Shape,
+    pub window: Vec<WindowAxis>,
 }
 
 impl Image {
-    fn new(d: &mut Draft, pixels: i64, most_stride: i64) -> Self {
+    pub fn new(d: &mut Draft, pixels: i64, most_stride: i64) -> Self {
         let rank = d.pick(&[1, 2, 2, 2, 2, 3]);
         let side = (pixels as f64).powf(1.0 / f64::from(rank)) as i64;
         let (is_plain, common) = (d.rng.bool(), d.pick(&[1, 1, 3, 3, 3, 5]));
@@ -80,23 +80,6 @@ pub fn conv(d: &mut Draft) -> Result<()> {
     let [_, pixels, channels, filters] = d.budget([4 * groups, 1600, channels, 130]);
     let (image, channels, filters) = (Image::new(d, pixels, 3), d.count(channels), d.count(filters));
     image.convolve(d, groups, channels, filters)
-}
-
-/// Bytes less their zero points, multiplied in `i32`.
-pub fn quantised(d: &mut Draft) -> Result<()> {
-    let [_, pixels, channels, filters] = d.budget([4, 400, 100, 70]);
-    let (image, channels, filters) = (Image::new(d, pixels, 3), d.count(channels) * 2, d.count(filters));
-    let x = d.input(DType::U8, &[&image.sizes[..], &[channels.into()]].concat(), Fill::Awkward);
-    let is_conv = d.rng.bool();
-    let taps = image.window.iter().filter(|_| is_conv).map(|axis| axis.size);
-    let shape: Shape = taps.chain([channels, filters]).map(Expr::from).collect();
-    let weights = d.weights(DType::I8, &shape, 1);
-    let [x, weights] = [x, weights].map(|bytes| {
-        let wide = d.g.cast(bytes, DType::I32)?;
-        d.g.binary_with(Binary::Sub, wide, d.rng.i64(-128..128))
-    });
-    let y = if is_conv { d.g.conv(x?, weights?, image.window, 1)? } else { d.g.matmul(x?, weights?)? };
-    d.output_with_epilogue(y)
 }
 
 /// Unstrided and with many channels, where Winograd's method pays.

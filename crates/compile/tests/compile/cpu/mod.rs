@@ -1,5 +1,6 @@
 //! The CPU's kernels. Ignored tests are the suites that need more than a C compiler, or more time.
 
+mod dots;
 mod guarded;
 mod large;
 mod maths;
@@ -30,8 +31,13 @@ fn load(graph: &Graph, cpu: Cpu, rank: u64) -> runtime::Context {
     runtime::Engine::load(build(graph, cpu, rank), 3).unwrap().context()
 }
 
+/// Those with dot products have [tests of their own](dots).
+fn plain_cpus() -> impl Iterator<Item = Cpu> {
+    Cpu::ALL.iter().copied().filter(|cpu| cpu.byte_dots.is_none())
+}
+
 fn native_cpus() -> impl Iterator<Item = Cpu> {
-    Cpu::ALL.iter().copied().filter(Cpu::runs_here)
+    plain_cpus().filter(Cpu::runs_here)
 }
 
 /// Cuts the cases into batches of one float type and one rank of configuration. Most have `f32` and the default.
@@ -95,7 +101,9 @@ suites! {
     matmul MATMUL 20,
     conv CONV 20,
     wide_conv WIDE_CONV 12,
-    quantised QUANTISED 4,
+    quantised QUANTISED 8,
+    quantised_network QUANTISED_NETWORK 4,
+    block_weights BLOCK_WEIGHTS 8,
     depthwise DEPTHWISE 10,
     separable SEPARABLE 8,
     thin THIN 16,
@@ -153,9 +161,9 @@ fn control_flow() {
 /// Covers the instruction sets that this machine can compile for but not run.
 #[test]
 fn every_instruction_set_compiles() {
-    for cpu in Cpu::ALL.iter().filter(|cpu| cpu.family == std::env::consts::ARCH && !cpu.runs_here()) {
+    for cpu in plain_cpus().filter(|cpu| cpu.family == std::env::consts::ARCH && !cpu.runs_here()) {
         for family in Family::ALL {
-            let engine = build(&family.batch(DType::F32, WORK, 0..2).graph, *cpu, 0);
+            let engine = build(&family.batch(DType::F32, WORK, 0..2).graph, cpu, 0);
             assert_eq!(engine.code()[0].arch, cpu.name);
         }
     }

@@ -23,6 +23,10 @@ const WORK: i64 = 400_000_000;
 const SUITES: &[(Family, u64, u64)] = &[
     (Family::DENSE_LAYER, 10, 3),
     (Family::GEMM, 45, 4),
+    (Family::QUANTISED, 15, 2),
+    (Family::QUANTISED_NETWORK, 10, 2),
+    (Family::BLOCK_WEIGHTS, 15, 1),
+    (Family::DECODING, 5, 1),
     (Family::SPARSE_LAYER, 15, 2),
     (Family::BANDED_ATTENTION, 15, 3),
     (Family::CONV_LAYER, 15, 3),

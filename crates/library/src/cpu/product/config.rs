@@ -64,7 +64,7 @@ pub(super) fn task_count(product: &Product, cycles: i64) -> i64 {
 
 /// The parts of the depth that turn `blocks` of results into nearly as many tasks as the work deserves.
 pub(super) fn parts_for(product: &Product, tasks: i64, blocks: i64) -> i64 {
-    if product.window.is_some() || product.is_paired {
+    if product.window.is_some() || product.words.is_some() {
         return 1;
     }
     // A second kernel costs about as much as a small task.

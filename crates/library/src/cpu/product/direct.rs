@@ -177,6 +177,10 @@ impl Task<'_> {
         match &self.right {
             Right::Packed { array, first_panel } => {
                 let start = (first_panel + place.panel) * self.product.depth_count() + &positions.first;
+                if let Some(words) = self.product.words {
+                    let count = words.count();
+                    return k.keep(k.load(*array, at(start + step) * count, lanes * count).cast(words.factors[1]));
+                }
                 let (stored, dtype) = (k.load(*array, at(start + step), lanes), self.product.dtype);
                 if array.dtype == dtype.computed_as() { stored } else { convert::decode(k, dtype, &stored) }
             }
@@ -195,9 +199,7 @@ impl Task<'_> {
         let (k, chunk, lanes) = (self.core.k, place.chunk, self.panels.lanes.count);
         let ty = Ty::new(self.product.dtype.computed_as(), lanes);
         let mut tile = Tile::zeroed(k, ty, place.rows.len(), place.vectors);
-        if self.product.is_paired {
-            tile.step = Val::add_paired_products;
-        }
+        tile.factors = self.product.words.map(|words| words.factors);
         if let Some(sums) = self.sums {
             k.when(Val::index_below(0, &chunk.number), || {
                 tile.for_each(|row, vector, sum| k.set(sum, k.load(sums, self.sum_address(place, row, vector), lanes)));
@@ -243,7 +245,8 @@ impl Task<'_> {
             None => (first_panel + &self.panel_range.1) * depth + &positions.first,
         };
         let passes = ceil_div(usual(&self.product.row_count()), self.config.tile.rows).min(self.config.tiles_per_task);
-        self.panels.prefetch(*array, &(upcoming * self.panels.width()), round, passes);
+        let run = self.product.words.map_or(1, |words| words.count() as i64);
+        self.panels.prefetch_runs(*array, &(upcoming * self.panels.width()), round, passes, run);
     }
 
     fn finish(&self, place: &Place, tile: &Tile) {

@@ -39,7 +39,7 @@ impl Dots {
         // A size that is only usually small must not make the others slow.
         let is_few = |count: Expr| count.never_exceeds(FEW_LINES);
         let has_few_lines = is_few(product.columns.clone()) || is_few(product.row_count()) && !layout.right.is_constant;
-        if product.window.is_some() || product.is_paired || !has_few_lines || steps < 2 {
+        if product.window.is_some() || !has_few_lines || steps < 2 {
             return Vec::new();
         }
         let size = product.dtype.computed_as().size() as i64;

@@ -1,12 +1,11 @@
 //! The left operand: where each row starts, and where each depth step lies from there.
 
 use super::Layout;
-use super::pairs::load_left;
 use super::split::Span;
+use super::words::{load_left, locate_left};
 use crate::cpu::tile::{MAX_UNROLLED_DEPTH, UNROLL};
 use crate::cpu::transpose::transpose;
 use crate::cpu::{CACHE_LINE, Core, with_last};
-use crate::maths::convert;
 use crate::product::Product;
 use graph::WindowAxis;
 use kernel::{Array, Builder, Lanes, Ty, Val};
@@ -51,6 +50,7 @@ impl Block {
 /// An element lies at `start(row) + offset(segment, step)`.
 pub(super) struct Left {
     array: Array,
+    /// That of the sums. Narrower elements make up words.
     dtype: DType,
     pub segments: Expr,
     pub steps: Expr,
@@ -69,12 +69,8 @@ impl Left {
         let index =
             |row: &Expr, depth: &[Expr]| product.left_index(batch, &shape::unflatten(row, &product.rows), depth);
         let padded = product.reads_padding(core.graph);
-        let in_place = |row: &Expr, depth: &[Expr]| core.site.locate(product.left, &index(row, depth));
-        if !padded
-            && !product.is_paired
-            && product.dtype == product.dtype.computed_as()
-            && let Some(left) = Self::analyse(core.k, product, &in_place)
-        {
+        let in_place = |row: &Expr, depth: &[Expr]| locate_left(core, product, &index(row, depth));
+        if !padded && let Some(left) = Self::analyse(core.k, product, &in_place) {
             return left;
         }
         let left = match product.window {
@@ -122,11 +118,12 @@ impl Left {
             let (array, at) = address(&(&row).into(), &depth)?;
             let start = at.with(&segment, 0).with(&step, 0);
             let offset = at - &start;
-            let adjacent =
-                offset.linear_in(&step).is_some_and(|(_, stride)| stride.is(1) || steps.never_exceeds(UNROLL));
+            let (dtype, stride) = (product.dtype.computed_as(), offset.linear_in(&step).map(|(_, stride)| stride));
+            let width = (dtype.size() / array.dtype.size()) as i64;
+            let adjacent = stride.is_some_and(|stride| stride.is(width) || steps.never_exceeds(UNROLL));
             let spelled_out = steps.never_exceeds(MAX_UNROLLED_DEPTH) && !steps.is_multiple_of(UNROLL);
             let regular = !offset.mentions(&row) && (adjacent || spelled_out || offset.is(0));
-            regular.then_some(Self { array, dtype: product.dtype, segments, steps, start, offset, row, segment, step })
+            regular.then_some(Self { array, dtype, segments, steps, start, offset, row, segment, step })
         })
     }
 
@@ -145,8 +142,8 @@ impl Left {
     }
 
     pub fn load(&self, k: &Builder, row_start: &Expr, segment: &Expr, step: &Expr) -> Val {
-        let stored = k.load(self.array, self.address(row_start, segment, step), 1);
-        if self.array.dtype == self.dtype.computed_as() { stored } else { convert::decode(k, self.dtype, &stored) }
+        let count = self.dtype.size() / self.array.dtype.size();
+        k.load(self.array, self.address(row_start, segment, step), count).bitcast(self.dtype)
     }
 }
 

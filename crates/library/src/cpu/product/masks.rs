@@ -27,7 +27,7 @@ pub(super) struct Masks(Vec<Margin>);
 impl Masks {
     pub fn of(core: &Core, product: &Product, batch: &[Expr]) -> Self {
         let (graph, sizes) = (core.graph, [product.row_count(), product.columns.clone(), product.depth_count()]);
-        if product.window.is_some() || product.is_paired || sizes[2].usual() < LEAST_DEPTH {
+        if product.window.is_some() || product.words.is_some() || sizes[2].usual() < LEAST_DEPTH {
             return Self(Vec::new());
         }
         let vars = sizes.each_ref().map(|size| core.k.counter(size));

@@ -32,23 +32,25 @@ pub(super) enum Method {
 }
 
 impl Method {
-    /// Each with its estimated cycles.
-    pub fn candidates(core: &Core, product: &Product) -> Vec<(f64, Self)> {
+    /// Each with its estimated cycles. The direct method takes the product as it is `packed`.
+    pub fn candidates(core: &Core, product: &Product, packed: &Product) -> Vec<(f64, Self)> {
         let (layout, groups) = (Layout::of(core, product), product.batch_count().usual().max(1) as f64);
         let mut candidates = Vec::new();
         let mut offer =
             |cycles: f64, changes, method| candidates.push((groups * cycles * CHANGE_HANDICAP.powi(changes), method));
-        for (cycles, changes, config) in direct(core, product, TILES_OFFERED) {
+        for (cycles, changes, config) in direct(core, packed, TILES_OFFERED) {
             offer(cycles, changes, Self::Direct(config));
         }
-        if product.window.is_none() && layout.is_left_transposed() && !product.is_paired {
+        if product.window.is_none() && layout.is_left_transposed() && packed.words.is_none() {
             let scattered =
                 if product.columns.is(1) { 0 } else { usual(&product.row_count()) * usual(&product.columns) };
             for (cycles, changes, config) in direct(core, &product.transposed(), 2) {
                 offer(cycles + scattered as f64 * CYCLES_PER_SCATTER, changes + 1, Self::Transposed(config));
             }
         }
-        for (cycles, config) in Dots::all(core, product, &layout) {
+        for (cycles, config) in
+            Dots::all(core, product, &layout).into_iter().filter(|_| packed.words.is_none() || product.dtype.is_float())
+        {
             offer(cycles, 1, Self::Dots(config));
         }
         for (cycles, tiling) in Tiling::all(core, product) {
@@ -74,7 +76,7 @@ fn direct(core: &Core, product: &Product, tile_count: usize) -> Vec<(f64, i32, C
     let columns = vectors(core, product, &product.columns);
     let all_vectors = product.columns.ceil_div(core.lane_count(product.dtype));
     // Rows that lie whole pages apart fall into one set of the nearest cache, and leave too few ways for the panel.
-    let row_bytes = product.channels() * product.dtype.size();
+    let row_bytes = product.channels() * product.dtype.computed_as().size();
     let share_a_set = layout.left.along_depth && layout.left.is_stored && row_bytes.is_multiple_of(PAGE_BYTES);
     let tiles = TileShape::ranked_by(core.cpu, &rows, |tile, rows| {
         let cost = tile.cost(core.cpu, rows, &all_vectors);
@@ -117,8 +119,9 @@ impl fmt::Display for Method {
 }
 
 /// Equal for products that one configuration suits alike.
-pub(super) fn problem_name(core: &Core, product: &Product) -> String {
-    let (kind, layout) = (if product.is_paired { "i16x2" } else { product.dtype.name() }, Layout::of(core, product));
+pub(super) fn problem_name(core: &Core, product: &Product, packed: &Product) -> String {
+    let (kind, layout) =
+        (packed.words.map_or(product.dtype.name().into(), |words| words.name()), Layout::of(core, product));
     let marks = [
         (product.window.is_none() && layout.is_left_transposed(), " lt"),
         (layout.is_right_transposed(), " rt"),

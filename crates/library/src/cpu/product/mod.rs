@@ -1,5 +1,6 @@
 //! Matrix products and convolutions.
 
+mod blocks;
 mod config;
 mod depth;
 mod direct;
@@ -8,11 +9,11 @@ mod layout;
 mod left;
 mod masks;
 mod method;
-mod pairs;
 mod right;
 mod split;
 mod stream;
 mod winograd;
+mod words;
 
 use super::Core;
 use crate::fused::{Generated, Job, Summary};
@@ -23,20 +24,27 @@ use hardware::Cpu;
 use layout::Layout;
 use method::Method;
 pub(super) use method::{CHANGE_HANDICAP, near};
+use passes::quantized::Blocks;
 pub(super) use right::Panels;
 use split::Split;
 use tensor::{Expr, Result};
 
 /// One kernel, or two where tasks share the depth.
 pub(super) fn generate(job: &Job, cpu: &Cpu, anchor: Value) -> Result<Vec<Generated>> {
+    if let Some(weights) = Blocks::of(job.graph, anchor) {
+        return Ok(vec![Core::generate(job, cpu, |core| {
+            blocks::generate(core, &Product::of(core.graph, anchor), &weights)
+        })?]);
+    }
     let mut unfinished = None;
     let first = Core::generate(job, cpu, |core| {
-        let product = pairs::pair(core, Product::of(core.graph, anchor));
-        let problem = method::problem_name(core, &product);
-        let method = job.choose(problem.clone(), Method::candidates(core, &product));
+        let product = Product::of(core.graph, anchor);
+        let packed = words::pack(core, &product).unwrap_or_else(|| product.clone());
+        let problem = method::problem_name(core, &product, &packed);
+        let method = job.choose(problem.clone(), Method::candidates(core, &product, &packed));
         let split = Split::new(job, anchor, method.parts());
         let flops = match &method {
-            Method::Direct(config) => direct::generate(core, &product, *config, &split)?,
+            Method::Direct(config) => direct::generate(core, &packed, *config, &split)?,
             Method::Transposed(config) => direct::generate(core, &product.transposed(), *config, &split)?,
             Method::Dots(config) => dots::generate(core, &product, *config, &split).map(|()| product.flops())?,
             Method::Winograd(tiling) => winograd::generate(core, &product, tiling)?,

@@ -1,9 +1,8 @@
 //! The right operand, laid out as `[panel, depth, width]`.
 
-use super::pairs;
 use crate::cpu::tile::{TileShape, UNROLL};
 use crate::cpu::transpose::transpose;
-use crate::cpu::{CACHE_LINE, Core, ceil_div};
+use crate::cpu::{CACHE_LINE, Core, ceil_div, with_last};
 use crate::product::Product;
 use kernel::{Array, Lanes, Val};
 use tensor::{DType, Expr, Result};
@@ -61,14 +60,30 @@ impl<'a> Panels<'a> {
         &self,
         g: &mut graph::Builder,
         constant: graph::Value,
+        axes: [&[Expr]; 2],
+        index: Source,
+    ) -> Result<graph::Value> {
+        self.arrange_runs(g, constant, axes, 1, &|outer, inner, column| index(outer, &inner[..axes[1].len()], column))
+    }
+
+    /// The same with a last axis of `run` elements, whose position follows the inner index.
+    pub fn arrange_runs(
+        &self,
+        g: &mut graph::Builder,
+        constant: graph::Value,
         [outer, inner]: [&[Expr]; 2],
+        run: usize,
         index: Source,
     ) -> Result<graph::Value> {
         let mut panels = |count: &Expr, column: &dyn Fn(&Expr, &Expr) -> Expr| {
-            let shape = [outer, std::slice::from_ref(count), inner, &[self.width().into()]].concat();
+            let shape = [outer, std::slice::from_ref(count), inner, &[self.width().into(), run.into()]].concat();
             g.view(constant, &shape, |at| {
                 let (outer, rest) = at.split_at(outer.len());
-                index(outer, &rest[1..=inner.len()], &column(&rest[0], &rest[inner.len() + 1]))
+                index(
+                    outer,
+                    &with_last(&rest[1..=inner.len()], &rest[inner.len() + 2]),
+                    &column(&rest[0], &rest[inner.len() + 1]),
+                )
             })
         };
         // The whole panels are kept apart because a plain strided copy is far quicker to evaluate.
@@ -83,24 +98,41 @@ impl<'a> Panels<'a> {
 
     /// All panels of a constant operand, batch by batch.
     pub fn pack(&self, product: &Product) -> Result<Array> {
-        self.core.site.packed(product.right, product.dtype, &|g, right| {
+        let axes = [&product.batch[..], &product.depth];
+        let Some(words) = product.words else {
             let index = |batch: &[Expr], depth: &[Expr], column: &Expr| product.right_index(batch, depth, column);
-            let own = self.arrange(g, right, [&product.batch, &product.depth], &index)?;
-            if !product.is_paired {
-                return Ok(own);
-            }
-            let partners = self.arrange(g, right, [&product.batch, &product.depth], &|batch, depth, column| {
-                index(batch, &pairs::partner(product, depth), column)
+            return self
+                .core
+                .site
+                .packed(product.right, product.dtype, &|g, right| self.arrange(g, right, axes, &index));
+        };
+        self.core.site.packed(product.right, words.stored, &|g, right| {
+            let (last, count) = (product.batch.len() + product.taps().len(), words.count());
+            let mut shape =
+                [&product.batch[..], product.taps(), &[words.channels.into(), product.columns.clone()]].concat();
+            let (right, zero) = (g.cast(right, words.stored)?, g.scalar(words.stored, 0));
+            let matrices = g.view(right, &shape, |at| {
+                product.right_index(&at[..product.batch.len()], &at[product.batch.len()..=last], &at[last + 1])
             })?;
-            pairs::join(g, own, partners)
+            shape[last] = product.channels() * count;
+            let padded = g.pad(matrices, zero, &shape, <[Expr]>::to_vec)?;
+            self.arrange_runs(g, padded, axes, count, &|batch, depth, column| {
+                let (taps, word) = depth.split_at(product.taps().len());
+                [batch, taps, &[&word[0] * count + &word[1], column.clone()]].concat()
+            })
         })
     }
 
     /// Fetches one round's share of the panels from `upcoming` on, where the present ones are read in `passes` passes.
     pub fn prefetch(&self, panels: Array, upcoming: &Expr, round: &Expr, passes: i64) {
-        let stride = ceil_div(UNROLL * self.width(), passes);
+        self.prefetch_runs(panels, upcoming, round, passes, 1);
+    }
+
+    /// The same where each lane takes a `run` of elements.
+    pub fn prefetch_runs(&self, panels: Array, upcoming: &Expr, round: &Expr, passes: i64, run: i64) {
+        let stride = ceil_div(UNROLL * self.width(), passes) * run;
         for line in (0..stride).step_by(CACHE_LINE as usize / panels.dtype.size()) {
-            self.core.k.prefetch(panels, upcoming + round * stride + line);
+            self.core.k.prefetch(panels, upcoming * run + round * stride + line);
         }
     }
 

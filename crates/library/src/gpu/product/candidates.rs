@@ -18,7 +18,13 @@ fn usual(size: &Expr) -> usize {
     size.usual().clamp(1, 1 << 30) as usize
 }
 
+/// Scattered bytes take more loads than a thread should hold, whatever the tile.
 pub(super) fn all(gpu: &Gpu, problem: &Problem) -> Vec<Config> {
+    [8, 16, 32].into_iter().map(|loads| within(gpu, problem, loads)).find(|found| !found.is_empty()).unwrap_or_default()
+}
+
+/// Those in which a thread makes at most so many loads of each operand in a step.
+fn within(gpu: &Gpu, problem: &Problem, most_loads: usize) -> Vec<Config> {
     let product = &problem.product;
     let [rows, columns] = [&product.row_count(), &product.columns].map(usual);
     let mut found = Vec::new();
@@ -27,8 +33,10 @@ pub(super) fn all(gpu: &Gpu, problem: &Problem) -> Vec<Config> {
     };
     for shape in shapes(gpu, problem).filter(is_needed) {
         let tiles = usual(&problem.stack_count(&shape));
-        for shape in
-            [128, 64, 32].map(|line| Config { line, ..shape }).into_iter().filter(|shape| suits_line(problem, shape))
+        for shape in [128, 64, 32]
+            .map(|line| Config { line, ..shape })
+            .into_iter()
+            .filter(|shape| suits_line(problem, shape, most_loads))
         {
             let steps = usual(&problem.step_count(&shape));
             let splits = (0..=MAX_SPLIT.ilog2()).map(|power| Config { split: 1 << power, ..shape });
@@ -83,14 +91,14 @@ fn suits_split(gpu: &Gpu, shape: &Config, tiles: usize, steps: usize) -> bool {
 }
 
 /// A narrow line pays only where it wastes less depth, or lightens a thread's share of scattered loads.
-fn suits_line(problem: &Problem, shape: &Config) -> bool {
+fn suits_line(problem: &Problem, shape: &Config, most_loads: usize) -> bool {
     let (line, [left, right]) = (shape.line, &problem.operands);
     let padded = |line: usize| problem.step_count(&Config { line, ..*shape }).usual().saturating_mul(line as i64);
     let loads = |height: usize, run: usize| height * line / problem.staged.size() / run / shape.summing_threads();
     let has_row_for_each =
         line / problem.staged.size() / left.access.run.min(right.access.run) <= shape.summing_threads();
-    let is_light =
-        has_row_for_each && loads(shape.rows, left.access.run).max(loads(shape.columns, right.access.run)) <= 8;
+    let is_light = has_row_for_each
+        && loads(shape.rows, left.access.run).max(loads(shape.columns, right.access.run)) <= most_loads;
     match shape.method {
         Method::Groups if !left.is_transposed() && !right.is_transposed() => {
             line == 128 || padded(line) < padded(2 * line)

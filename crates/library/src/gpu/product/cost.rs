@@ -40,7 +40,7 @@ const EXCHANGE: f64 = 366.0;
 const SIDE_LAUNCH: f64 = 2600.0;
 const SERIAL_SIDE_LAUNCH: f64 = 4000.0;
 /// How much slower results are stored by threads that have only two neighbouring columns.
-const NARROW_STORES: f64 = 2.0;
+const NARROW_STORES: f64 = 4.0;
 /// A scheduler's cycles for each result that goes to the copy engine.
 const OUTBOX: f64 = 0.04;
 /// Instructions for each result, with a short and with a long epilogue, and how much they stall a lone warp.

@@ -5,8 +5,8 @@ use super::sparse;
 use crate::fused::Site;
 use crate::gpu::maps::{Layout, Mapping};
 use crate::gpu::stage::{Access, locate};
-use crate::product::Product;
-use graph::{Graph, Op, Value};
+use crate::product::{Product, codes_behind};
+use graph::{Graph, Value};
 use hardware::Gpu;
 use tensor::{DType, Expr, shape};
 
@@ -74,13 +74,10 @@ pub(super) struct Problem<'a> {
     pub mapped_result_bytes: Option<usize>,
 }
 
-/// The one-byte type that both operands are cast from, if tensor cores multiply it.
+/// The one-byte type that the left operand is cast from, if tensor cores multiply it by what the right one is cast from.
 pub(in crate::gpu) fn bytes_of(graph: &Graph, anchor: Value, gpu: &Gpu) -> Option<DType> {
-    let source = |side: usize| {
-        let cast = graph.behind_views(graph.operands(anchor)[side]);
-        (*graph.op(cast) == Op::Cast).then(|| graph.dtype(graph.operands(cast)[0]))
-    };
-    source(0).filter(|&bytes| gpu.is_cuda() && source(1) == Some(bytes)).filter(|&bytes| match bytes {
+    let source = |side: usize| codes_behind(graph, graph.operands(anchor)[side]).map(|codes| graph.dtype(codes));
+    source(0).filter(|&bytes| gpu.is_cuda() && source(1) == Some(kernel::right_factors(bytes))).filter(|&bytes| match bytes {
         DType::I8 | DType::U8 => graph.dtype(anchor) == DType::I32,
         DType::F8E4M3FN | DType::F8E5M2 => graph.dtype(anchor) == DType::F32 && gpu.capability >= Gpu::SM89.capability,
         _ => false,

@@ -158,6 +158,7 @@ fn matmul_n_bits(node: &Node, g: &mut Builder) -> Result<Outputs> {
         Some(zeros) => zeros,
         None => g.filled(DType::U8, 1_i64 << (bits - 1), &per_block)?,
     };
+    let codes = g.cast(codes, [DType::U2, DType::U4, DType::U8][bits.ilog2() as usize - 1])?;
     let operands = [g.reshape(scales, &per_block)?, g.reshape(codes, &shape)?, g.reshape(zeros, &per_block)?];
     let weights = float_formula(g, operands, |[scale, code, zero]| (code - zero) * scale)?;
     let weights = g.merge_from(weights, 1).and_then(|weights| g.narrow(weights, 1, 0, depth))?;
