@@ -263,7 +263,7 @@ impl Val {
     }
 
     /// Adds to each lane of `addend` the products of the narrower lanes that lie within it: `i16` or `bf16` by their
-    /// like, or bytes by `i8`. Only CPUs have it.
+    /// like, or bytes by `i8`. Only CPUs have it. On x86 without byte dot products, those `i8` must lie within ±64.
     pub fn add_dot_products(&self, factor: &Val, addend: &Val) -> Self {
         Self::new(addend.ty, Kind::Fma(self.clone(), factor.clone(), addend.clone()))
     }

@@ -27,6 +27,11 @@ pub(super) fn instruction(cpu: &Cpu, operation: &str, ty: Ty) -> Option<String> 
     if let Some(factors) = operation.strip_prefix("dot_") {
         return dot_products(cpu, factors, ty).filter(|_| fills_register(cpu, ty));
     }
+    if ty.dtype.is_integer() && operation.ends_with("_or_second") && ty.dtype.size() <= 4 {
+        let (sign, size) = (if ty.dtype.is_signed_integer() { "s" } else { "u" }, size_suffix(ty.dtype));
+        let text = format!(r#"__asm__("vp{}{sign}{size} %2, %1, %0" : "=x"(r) : "x"(a), "x"(b));"#, &operation[..3]);
+        return (is_x86(cpu) && ty.lanes > 1 && (ty.bytes() == 8 || fills_register(cpu, ty))).then_some(text);
+    }
     if !matches!(ty.dtype, DType::F32 | DType::F64) || !fills_register(cpu, ty) {
         return None;
     }
@@ -43,6 +48,12 @@ fn dot_products(cpu: &Cpu, factors: &str, ty: Ty) -> Option<String> {
         "bf16" if has("avx512bf16") => in_place("vdpbf16ps %2, %1, %0", 'v'),
         "u8" | "i16" if has("avx512vnni") => in_place(vnni, 'v'),
         "u8" | "i16" if has("avxvnni") => in_place(&format!("%{{vex%}} {vnni}"), 'x'),
+        "u8" if is_x86(cpu) && cpu.byte_dots.is_none() => {
+            let text = r"vpmaddubsw %3, %2, %1\n vpmaddwd %4, %1, %1\n vpaddd %1, %0, %0";
+            let operands = r#""+v"(r), "=&v"(pairs) : "v"(a), "v"(b), "m"(ones)"#;
+            let ones = vec!["0x10001"; ty.lanes].join(", ");
+            format!(r#"static const {ty} ones = {{{ones}}}; {ty} pairs; r = c; __asm__("{text}" : {operands});"#)
+        }
         "i8" if has("dotprod") => in_place("sdot %0.4s, %1.16b, %2.16b", 'w'),
         "i16" if is_x86(cpu) => {
             let text = r"vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0";
@@ -56,6 +67,10 @@ fn dot_products(cpu: &Cpu, factors: &str, ty: Ty) -> Option<String> {
     })
 }
 
+fn size_suffix(integer: DType) -> &'static str {
+    ["b", "w", "d", "q"][integer.size().ilog2() as usize]
+}
+
 /// Widens or wraps integers, where x86 has an instruction that gcc does not find.
 pub(super) fn resize(cpu: &Cpu, from: Ty, to: DType) -> Option<String> {
     let (sizes, result) = ([from.dtype.size(), to.size()], from.with(to));
@@ -64,7 +79,7 @@ pub(super) fn resize(cpu: &Cpu, from: Ty, to: DType) -> Option<String> {
     if !is_x86(cpu) || !is_integer || widest.bytes() < 32 || !fills_register(cpu, widest) {
         return None;
     }
-    let [own, other] = sizes.map(|size| ["b", "w", "d", "q"][size.ilog2() as usize]);
+    let [own, other] = [from.dtype, to].map(size_suffix);
     match sizes {
         [1, 2 | 4] | [2, 4] => {
             let sign = if from.dtype.is_signed_integer() { "s" } else { "z" };

@@ -85,6 +85,10 @@ impl Coded {
                 let scale = g.cast(scale, DType::F32)?;
                 Self { scale: if is_number(g, inner.scale, 1.0) { scale } else { g.mul(inner.scale, scale)? }, ..inner }
             }
+            (Op::Binary(Binary::Div), &[x, divisor]) if g.dtype(value).is_float() => {
+                let (inner, divisor) = (or_decline!(Self::within(g, x, steps)?), g.cast(divisor, DType::F32)?);
+                Self { scale: g.div(inner.scale, divisor)?, ..inner }
+            }
             (Op::Concat(axis), _) => {
                 let parts =
                     operands.iter().map(|&part| Self::within(g, part, steps)).collect::<Result<Option<Vec<_>>>>()?;

@@ -47,7 +47,9 @@ pub fn quantised(d: &mut Draft) -> Result<()> {
     let x = d.input(left, &[&image.sizes[..], &[(groups * channels).into()]].concat(), Fill::Awkward);
     let taps = image.window.iter().filter(|_| is_conv).map(|axis| axis.size);
     let shape: Shape = taps.chain([channels, groups * filters]).map(Expr::from).collect();
-    let weights = constant(d, right, &shape, any_code);
+    let seven_bits = |d: &mut Draft, _| d.pick(&[-64_i64, -64, 64, 64, 1]).into();
+    let element = if right == DType::I8 && d.rng.bool() { seven_bits } else { any_code };
+    let weights = constant(d, right, &shape, element);
     let zero = if d.one_in(3) { d.input(left, &[], Fill::Awkward) } else { zero_point(d, left, &[]) };
     let (x, zero) = (centered(d, x, zero, DType::I32)?, zero_point(d, right, &shape[shape.len() - 1..]));
     let weights = centered(d, weights, zero, DType::I32)?;
