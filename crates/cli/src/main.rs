@@ -8,8 +8,8 @@ mod libraries;
 mod model;
 mod options;
 mod progress;
-mod scheduling;
 mod samples;
+mod scheduling;
 mod text;
 
 use clap::{Parser, Subcommand};

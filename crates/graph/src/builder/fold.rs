@@ -17,6 +17,9 @@ impl Builder {
         if let Some(value) = self.fold_structure(node)? {
             return Ok(Some(value));
         }
+        if self.widens_codes(node) {
+            return Ok(None);
+        }
         if let Some(tensor) = self.fold_constant(node) {
             return Ok(Some(self.constant(tensor)));
         }
@@ -121,7 +124,7 @@ impl Builder {
             }
             op => matches!(op, Op::Constant(_)),
         };
-        let is_weight = matches!(node.op, Op::Weight { .. }) || self.widens_codes(node);
+        let is_weight = matches!(node.op, Op::Weight { .. });
         if is_weight || !node.operands.iter().all(is_ready) || !node.is_closed() || !is_small(&node.ty) {
             return None;
         }

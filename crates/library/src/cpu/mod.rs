@@ -68,13 +68,15 @@ pub(crate) fn generate(job: &Job, cpu: &Cpu) -> Result<Vec<Generated>> {
 
 /// Every template but the sliding window reads an element once, or copies it to scratch memory first.
 pub(crate) fn reads(graph: &Graph, anchor: Value, position: usize) -> Reading {
-    let multiplies_integers =
-        matches!(graph.op(anchor), Op::MatMul | Op::Conv { .. }) && graph.dtype(anchor) == DType::I32;
+    // An image's few planes are best rounded as they are copied.
+    let operand = graph.operands(anchor)[position];
+    let is_image = position == 0 && graph.shape(operand).last().is_some_and(|channels| channels.never_exceeds(4));
+    let multiplies_codes = matches!(graph.op(anchor), Op::MatMul | Op::Conv { .. })
+        && graph.dtype(anchor) == DType::I32
+        && codes_behind(graph, operand).is_some();
     match Sliding::of(graph, anchor) {
         Some(_) => Reading::Clamped,
-        None if multiplies_integers && codes_behind(graph, graph.operands(anchor)[position]).is_some() => {
-            Reading::Bytes
-        }
+        None if multiplies_codes && !is_image => Reading::Bytes,
         None => Reading::Computed,
     }
 }

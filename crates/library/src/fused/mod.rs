@@ -219,7 +219,10 @@ impl<'a> Site<'a> {
         let is_large =
             |x: &Value| !anchored.members().any(|member| member == *x) && count(*x) >= count(anchored.anchor);
         let operands = anchored.epilogue.iter().flat_map(|&member| graph.operands(member)).copied().filter(is_large);
-        operands.chain([self.job.value]).map(|value| graph.dtype(value).size()).sum()
+        // Codes are widened on the way.
+        let earlier = |&x: &Value| graph.operands(x).first().copied().filter(|_| self.job.role(x) == Role::Inlined);
+        let size = |x| std::iter::successors(Some(x), earlier).take(4).map(|x| graph.dtype(x).size()).min();
+        operands.chain([self.job.value]).filter_map(size).sum()
     }
 
     /// Takes the anchor's result at `index` through the epilogue to memory.

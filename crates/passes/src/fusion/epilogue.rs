@@ -79,9 +79,11 @@ fn grow(graph: &Graph, anchor: Value, users: &[Vec<Value>], claimed: &[bool], ex
         !exported[end.index()] && (has_room || graph.dtype(end) == DType::I32)
     };
     let widening = members.iter().rev().take_while(|&&member| dequantizes(graph, member)).count();
-    let codes = members.len().checked_sub(widening + 1).filter(|&at| quantized::rounding(graph, members[at]).is_some());
-    if let Some(codes) = codes.filter(|_| members.last().is_some_and(reads_codes)) {
-        members.truncate(codes + 1);
+    let kept = members.len() - widening;
+    let has_codes = quantized::is_code(graph.dtype(*members[..kept].last().unwrap_or(&anchor)));
+    let is_widened = |&end: &Value| !quantized::is_code(graph.dtype(end));
+    if has_codes && members.last().is_some_and(|end| is_widened(end) && reads_codes(end)) {
+        members.truncate(kept);
     }
     members
 }

@@ -48,10 +48,12 @@ pub(super) fn fits(g: &Graph, value: Value, dtype: DType) -> bool {
 fn range_within(g: &Graph, value: Value, steps: usize) -> Option<(i128, i128)> {
     let (dtype, of) = (g.dtype(value), |operand: Value| range_within(g, operand, steps.checked_sub(1)?));
     let traced = match (g.op(value), g.operands(value)) {
-        (Op::Constant(tensor), _) if dtype == DType::I8 && tensor.len() > SEARCHED_ELEMENTS => tensor.elements::<i8>().ok().map(|codes| {
-            let (least, most) = codes.iter().fold((0, 0), |(least, most), &code| (code.min(least), code.max(most)));
-            (least.into(), most.into())
-        }),
+        (Op::Constant(tensor), _) if dtype == DType::I8 && tensor.len() > SEARCHED_ELEMENTS => {
+            tensor.elements::<i8>().ok().map(|codes| {
+                let (least, most) = codes.iter().fold((0, 0), |(least, most), &code| (code.min(least), code.max(most)));
+                (least.into(), most.into())
+            })
+        }
         (Op::Constant(tensor), _) if (1..=SEARCHED_ELEMENTS).contains(&tensor.len()) => {
             tensor.scalars().map(|x| x.as_f64()).try_fold((i128::MAX, i128::MIN), |(least, most), x| {
                 (x.fract() == 0.0 && x.abs() < 1e15).then(|| (least.min(x as i128), most.max(x as i128)))

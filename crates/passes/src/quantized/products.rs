@@ -108,7 +108,9 @@ pub(super) fn multiply_codes(g: &mut Rewriter, value: Value, bytes: Bytes) -> Re
     let &[left, right] = g.operands(value) else { return Ok(None) };
     let has_weights = g.facts(g.behind_views(right)).is_constant && !g.facts(g.behind_views(left)).is_constant;
     or_decline!((has_weights && matches!(dtype, DType::I32 | DType::F32 | DType::F16 | DType::BF16)).then_some(()));
-    or_decline!((bytes != Bytes::Widened || dtype == DType::I32 || !product.suits_winograd(g.shape(right))).then_some(()));
+    or_decline!(
+        (bytes != Bytes::Widened || dtype == DType::I32 || !product.suits_winograd(g.shape(right))).then_some(())
+    );
     let operands = [or_decline!(Coded::of(g, left)?), or_decline!(Coded::of(g, right)?)];
     let mut largest = 1;
     for (side, &Coded { codes, zero, scale }) in operands.iter().enumerate() {

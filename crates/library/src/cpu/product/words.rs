@@ -19,8 +19,10 @@ pub(super) fn pack<'a>(core: &Core, product: &Product<'a>) -> Option<Product<'a>
         whole_range(core.graph, value).is_some_and(|(least, most)| lowest <= least && most <= highest)
     };
     // Plain x86 adds each two products of bytes in 16 bits, which only small weights cannot overflow.
-    let has_small_weights = || whole_range(core.graph, product.right).is_some_and(|(least, most)| -64 <= least && most <= 64);
-    let bytes = core.cpu.byte_dots.or_else(|| (core.cpu.family == "x86_64" && has_small_weights()).then_some(DType::U8));
+    let has_small_weights =
+        || whole_range(core.graph, product.right).is_some_and(|(least, most)| -64 <= least && most <= 64);
+    let bytes =
+        core.cpu.byte_dots.or_else(|| (core.cpu.family == "x86_64" && has_small_weights()).then_some(DType::U8));
     let options = bytes.map(|bytes| [bytes, DType::I8]).into_iter().chain([[DType::I16; 2]]);
     let factors = match product.dtype {
         DType::I32 => {
