@@ -52,13 +52,13 @@ def load_onnxruntime(model: Path, threads: int, fixed: FixedShapes) -> Infer:
     return lambda feed: session.run(None, feed)
 
 
-def load_openvino(model: Path, threads: int, fixed: FixedShapes) -> Infer:
+def load_openvino(model: Path, threads: int, fixed: FixedShapes, precision: str = "f32") -> Infer:
     import openvino as ov
 
     config = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         # These two otherwise stay at 8 bits whatever the hint says.
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
         "KV_CACHE_PRECISION": "f32",
@@ -73,7 +73,10 @@ def load_openvino(model: Path, threads: int, fixed: FixedShapes) -> Infer:
     return lambda feed: list(request.infer(feed, share_inputs=True, share_outputs=True).to_tuple())
 
 
-PEERS = {"onnxruntime": load_onnxruntime, "openvino": load_openvino}
+PEERS: dict[str, Callable[[Path, int, FixedShapes], Infer]] = {
+    "onnxruntime": load_onnxruntime,
+    "openvino": load_openvino,
+}
 
 
 def memory_mib(process: int, field: str = "VmHWM") -> float:

@@ -44,8 +44,12 @@ def photos(batch: int, height: int, width: int, first: int = 0) -> Array:
     for index in range(first, first + batch):
         with (folder / PHOTOS[index % len(PHOTOS)]).open("rb") as file:
             image = ImageOps.fit(Image.open(file).convert("RGB"), (width, height))
-        pixels.append(np.asarray(image) / 255.0)
-    scaled = (np.stack(pixels) - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
+        pixels.append(np.asarray(image))
+    return normalised(pixels)
+
+
+def normalised(images: Sequence[Array]) -> Array:
+    scaled = (np.stack(images) / 255.0 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
     return np.ascontiguousarray(scaled.transpose(0, 3, 1, 2), dtype=np.float32)
 
 

@@ -24,6 +24,8 @@ from zoo.store import parent_model
 from zoo.text import empty_cache, next_cache
 
 WHISPER = "openai/whisper-tiny"
+PIPER = "rhasspy/piper-voices"
+PIPER_FILE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 WHISPER_TASK = "automatic-speech-recognition-with-past"
 
 
@@ -63,10 +65,8 @@ def whisper_decoder(folder: Path) -> Built:
 
 def piper(folder: Path) -> Built:
     """Both noise scales are zero, which cancels the graph's random nodes."""
-    repo = "rhasspy/piper-voices"
-    file = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    shutil.copyfile(hf_hub_download(repo, file), folder / MODEL_FILE)
-    config = Path(hf_hub_download(repo, f"{file}.json")).read_text(encoding="utf-8")
+    shutil.copyfile(hf_hub_download(PIPER, PIPER_FILE), folder / MODEL_FILE)
+    config = Path(hf_hub_download(PIPER, f"{PIPER_FILE}.json")).read_text(encoding="utf-8")
     table = json.loads(config)["phoneme_id_map"]
 
     def speak(phonemes: str) -> Feed:
@@ -81,7 +81,7 @@ def piper(folder: Path) -> Built:
         speak("ðə fˈɛɹi lˈɛft ðə hˈɑːɹbɚ bᵻfˌɔːɹ sˈʌnɹaɪz."),
         speak("ɡˈʊd mˈɔːɹnɪŋ."),
     ]
-    return Built(f"{repo}:{file}", "pretrained", "published", feeds)
+    return Built(f"{PIPER}:{PIPER_FILE}", "pretrained", "published", feeds)
 
 
 MODELS: dict[str, Builder] = {

@@ -279,6 +279,12 @@ impl Val {
         matches!(condition.kind(), Kind::Compare(Compare::Lt, a, b) if a == bound && b == x).then_some([x, bound])
     }
 
+    /// Whether it is the greater of an `f32` and a constant that is no NaN.
+    pub fn is_raised_to_number(&self) -> bool {
+        let bound = self.as_raised().and_then(|[_, bound]| bound.as_const());
+        self.dtype() == DType::F32 && bound.is_some_and(|bound| !bound.as_f64().is_nan())
+    }
+
     pub fn cast(&self, to: DType) -> Self {
         let ty = self.ty.with(to);
         match self.as_const() {

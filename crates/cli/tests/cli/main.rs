@@ -6,6 +6,7 @@ mod kernels;
 mod libraries;
 mod locate;
 mod models;
+mod precision;
 mod refit;
 mod sandbox;
 mod schedules;

@@ -38,7 +38,8 @@ pub(super) fn value(dialect: &dyn Lanewise, p: &mut Printer, value: &Val) -> Str
         Kind::Shuffle(a, b, picks) => shuffle(dialect, p, ty, [a, b], picks),
         kind => {
             let operands = printed(p, &kind.operands());
-            map(dialect, p, &kind.name(), ty, &operands, |p, lanes| dialect.operate(p, value, lanes))
+            let name = if value.is_raised_to_number() { "raise".into() } else { kind.name() };
+            map(dialect, p, &name, ty, &operands, |p, lanes| dialect.operate(p, value, lanes))
         }
     }
 }

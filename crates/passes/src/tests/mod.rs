@@ -5,6 +5,7 @@ mod composites;
 mod layers;
 mod merge;
 mod precision;
+mod quantized;
 mod random;
 
 use expect_test::Expect;

@@ -9,6 +9,7 @@ use crate::trial::Trial;
 use compile::Purpose;
 use hardware::Target;
 use passes::quantized::{Layer, Level};
+use std::time::Duration;
 use tensor::{DType, Result};
 
 /// Sensitivity is measured for this many runs of layers, on this many samples.
@@ -16,6 +17,8 @@ const GROUPS: usize = 8;
 const FEW_SAMPLES: usize = 3;
 /// The mixes that are tried in search of the longest one within the bound.
 const ATTEMPTS: usize = 6;
+/// How long two mixes take turns when they are timed.
+const TIMING: Duration = Duration::from_secs(1);
 /// A layer must gain this share of its time, which is beyond the noise of its timings.
 const LEAST_GAIN: f64 = 0.04;
 /// Room for inputs that are worse than every sample: deviations above the mean, and a factor above the worst.
@@ -53,7 +56,7 @@ pub fn search(bench: &Bench, bound: f64) -> Result<Mix> {
     let mut best = (1.0, bench.reported(&plain, None, &mut own)?);
     for (narrow, levels) in ladders(&bench.settings.target) {
         let Some((mix, mut trial)) = Climb { bench, bound, narrow }.highest(&levels)? else { continue };
-        let time = trial.whole_ratio(&mut own, bench.first())?;
+        let time = trial.whole_ratio(&mut own, bench.first(), TIMING)?;
         if time < best.0 {
             best = (time, mix);
         }
@@ -146,7 +149,7 @@ impl Climb<'_> {
     fn prospects(&self, level: Level, start: &mut Trial, floor: f64) -> Result<Prospects> {
         let (bench, list) = (self.bench, &self.bench.layers.list);
         let mut all = bench.mixed(&self.levels(|_| level), self.narrow, Purpose::TimingKernels)?;
-        let timed = all.ratios(start, bench.first())?.into_iter().zip(start.seconds(bench.first())?);
+        let timed = all.ratios(start, bench.first(), TIMING)?.into_iter().zip(start.seconds(bench.first())?);
         let saved_seconds: Vec<_> = timed.map(|(ratio, seconds)| seconds * (1.0 - ratio - LEAST_GAIN)).collect();
         let added = |trial: &mut Trial| {
             bench.errors(trial, 0..self.few()).map(|errors| (mean_square(&errors) - floor).max(0.0))

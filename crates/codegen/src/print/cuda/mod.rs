@@ -54,6 +54,10 @@ impl Vendor for Cuda {
         Some(instruction(p, &format!("{name}.NaN.f32"), "fff", x))
     }
 
+    fn raise(&self, p: &mut Printer, x: &[String]) -> Option<String> {
+        Some(instruction(p, "max.f32", "fff", x))
+    }
+
     fn widen_half(&self, p: &mut Printer, bits: &str) -> String {
         instruction(p, "cvt.f32.f16", "fh", &[bits.into()])
     }

@@ -31,6 +31,10 @@ pub(super) trait Vendor {
     fn extreme(&self, _p: &mut Printer, _name: &str, _x: &[String]) -> Option<String> {
         None
     }
+    /// A maximum of `f32` that drops NaN, if it has an instruction for it.
+    fn raise(&self, _p: &mut Printer, _x: &[String]) -> Option<String> {
+        None
+    }
     fn widen_half(&self, p: &mut Printer, bits: &str) -> String;
     /// From `f32` to the bits of an `f16` or a `bf16`.
     fn narrow(&self, p: &mut Printer, to: DType, x: &str) -> String;
@@ -170,7 +174,10 @@ impl Lanewise for Simt<'_> {
             Kind::Unary(op, _) => self.1.approximate(p, *op, &x[0]),
             Kind::Binary(op, ..) => self.binary(p, *op, dtype, x),
             Kind::Compare(op, ..) => format!("(int)({} {} {})", x[0], comparison(*op), x[1]),
-            Kind::Select(..) => format!("({} ? {} : {})", x[0], x[1], x[2]),
+            Kind::Select(..) => {
+                let raised = value.is_raised_to_number().then(|| self.1.raise(p, &x[1..])).flatten();
+                raised.unwrap_or_else(|| format!("({} ? {} : {})", x[0], x[1], x[2]))
+            }
             Kind::Fma(..) => format!("__fma{}_rn({})", if dtype == DType::F32 { "f" } else { "" }, x.join(", ")),
             Kind::Cast(from) if dtype == DType::I32 && as_index(from).is_some() => format!("(int){}", x[0]),
             Kind::Cast(from) => self.cast(p, from.dtype(), dtype, &x[0]),

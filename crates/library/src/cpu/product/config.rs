@@ -198,8 +198,8 @@ impl<'a> Sizes<'a> {
 
     /// For a large matrix product whose left operand lies in rows.
     fn streamed(&self, core: &Core, layout: &Layout) -> Option<Config> {
-        let Product { window, is_paired, dtype, .. } = *self.product;
-        let is_plain = window.is_none() && !is_paired && dtype == dtype.computed_as();
+        let Product { window, words, dtype, .. } = *self.product;
+        let is_plain = window.is_none() && words.is_none() && dtype == dtype.computed_as();
         let has_rows = layout.left.is_stored && layout.left.along_depth;
         let is_large = self.rows > FEW_ROWS && self.depth > 2 * STREAMED_STEPS && self.panels >= LEAST_STREAMED_PANELS;
         let chunk_bytes = STREAMED_STEPS * self.step_bytes;

@@ -77,10 +77,14 @@ pub(super) struct Problem<'a> {
 /// The one-byte type that the left operand is cast from, if tensor cores multiply it by what the right one is cast from.
 pub(in crate::gpu) fn bytes_of(graph: &Graph, anchor: Value, gpu: &Gpu) -> Option<DType> {
     let source = |side: usize| codes_behind(graph, graph.operands(anchor)[side]).map(|codes| graph.dtype(codes));
-    source(0).filter(|&bytes| gpu.is_cuda() && source(1) == Some(kernel::right_factors(bytes))).filter(|&bytes| match bytes {
-        DType::I8 | DType::U8 => graph.dtype(anchor) == DType::I32,
-        DType::F8E4M3FN | DType::F8E5M2 => graph.dtype(anchor) == DType::F32 && gpu.capability >= Gpu::SM89.capability,
-        _ => false,
+    source(0).filter(|&bytes| gpu.is_cuda() && source(1) == Some(kernel::right_factors(bytes))).filter(|&bytes| {
+        match bytes {
+            DType::I8 | DType::U8 => graph.dtype(anchor) == DType::I32,
+            DType::F8E4M3FN | DType::F8E5M2 => {
+                graph.dtype(anchor) == DType::F32 && gpu.capability >= Gpu::SM89.capability
+            }
+            _ => false,
+        }
     })
 }
 
