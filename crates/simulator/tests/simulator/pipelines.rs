@@ -216,3 +216,21 @@ fn windows_run_through_rows_and_images() {
     };
     Grid::of(1, 64).check(write, wanted, &["corners must be", "steps must be", "bounding box", "offset of 8 bits"]);
 }
+
+#[test]
+fn a_piece_is_stored_from_memory_that_nobody_changes() {
+    let write = |s: &Sketch, fault: usize| {
+        let map = s.k.tensor_map(TensorMap { argument: 1, ..map(&[16, 2], &[64], 0, Piece::Tile(vec![16, 2])) });
+        let tile = s.k.swizzled(DType::U32, 32, 0);
+        s.k.store(tile, &s.thread, s.own_number() + 7_i64);
+        s.unless(fault == 1, FenceAsync);
+        s.unless(fault == 2, SyncWarp);
+        s.in_threads_below(1, || {
+            s.k.issue(StorePiece { from: tile.at(0), map, coordinates: vec![Expr::ZERO; 2] });
+            s.unless(fault == 3, AwaitPieces { pending: 0 });
+        });
+        s.k.issue(SyncWarp);
+        s.k.store(tile, &s.thread, s.own_number());
+    };
+    Grid::of(1, 32).check(write, |n| n + 7, &["no proxy fence", "race", "race"]);
+}

@@ -3,6 +3,7 @@
 //! A [`Batch`] holds many independent cases in one graph. Case `n` of a family is the same in every batch, so a
 //! failure is reproduced by `family.batch(float, work, n..n + 1)`.
 
+mod attention;
 mod control;
 mod draft;
 mod elementwise;
@@ -13,6 +14,7 @@ mod patterns;
 mod products;
 mod quantised;
 mod rows;
+mod windows;
 
 use draft::Draft;
 use graph::Graph;
@@ -38,23 +40,23 @@ macro_rules! families {
 
 families! {
     MATMUL products::matmul,
-    CONV products::conv,
+    CONV windows::conv,
     DENSE_LAYER products::dense_layer,
     GEMM products::gemm,
     SPARSE_LAYER products::sparse_layer,
-    BANDED_ATTENTION products::banded_attention,
-    CONV_LAYER products::conv_layer,
-    HEADS products::heads,
-    WIDE_CONV products::wide_conv,
+    BANDED_ATTENTION attention::banded_attention,
+    CONV_LAYER windows::conv_layer,
+    HEADS attention::heads,
+    WIDE_CONV windows::wide_conv,
     QUANTISED quantised::quantised,
     QUANTISED_NETWORK quantised::quantised_network,
     BLOCK_WEIGHTS quantised::block_weights,
-    DEPTHWISE products::depthwise,
-    SEPARABLE products::separable,
+    DEPTHWISE windows::depthwise,
+    SEPARABLE windows::separable,
     THIN products::thin,
     TRIANGULAR products::triangular,
-    POOL products::pool,
-    ATTENTION products::attention,
+    POOL windows::pool,
+    ATTENTION attention::attention,
     SOFTMAX rows::softmax,
     NORMALIZE rows::normalize,
     REDUCE rows::reduce,

@@ -2,7 +2,7 @@
 
 use super::Closeness;
 use super::draft::{Draft, Fill};
-use super::products::Image;
+use super::windows::Image;
 use graph::{Binary, Reduction, Unary, Value, WindowAxis};
 use tensor::{DType, Expr, Result, Scalar, Shape, Tensor, shape};
 

@@ -68,5 +68,5 @@ pub fn sort(d: &mut Draft) -> Result<()> {
 /// So few and so long rows that several blocks or kernels share each.
 pub fn long(d: &mut Draft) -> Result<()> {
     d.is_long = true;
-    d.pick(&[softmax, normalize, reduce, scan, sort, super::movement::scatter, super::products::attention])(d)
+    d.pick(&[softmax, normalize, reduce, scan, sort, super::movement::scatter, super::attention::attention])(d)
 }

@@ -85,9 +85,13 @@ impl Problem<'_> {
         let at = shape::unflatten(tile, &grid);
         let head =
             shape::unflatten(&at[0], self.heads).into_iter().zip(self.heads).map(|(at, size)| k.keep_within(at, size));
-        let (mut position, half) = (at[1].clone(), at[1].floor_div(2));
+        let mut position = at[1].clone();
         if self.band.ahead.is_some() {
-            position = &half + (Expr::ONE - position.modulo(2)) * (&grid[1] - 1 - &half * 2);
+            // With an odd number of tiles every other head goes backwards, so that two middle tiles make a pair.
+            let turns = k.keep_within(at[0].modulo(2) * grid[1].modulo(2), &2.into());
+            let turn = k.keep_within(&position + turns * (&grid[1] - 1 - &position * 2), &grid[1]);
+            let half = turn.floor_div(2);
+            position = &half + (Expr::ONE - turn.modulo(2)) * (&grid[1] - 1 - &half * 2);
         }
         (head.collect(), k.keep_within(position, &grid[1]) * height)
     }

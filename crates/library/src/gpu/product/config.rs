@@ -128,9 +128,9 @@ impl Config {
         let sums = self.rows * self.columns / threads * problem.summed().size() / 4;
         let fragments = 4 * self.bands();
         let copied_rows = self.rows * self.line / 16 / threads;
-        // Behind guards, a long epilogue's results wait for their stores while most sums are still held.
-        let has_guards = !self.has_outbox && !problem.product.row_count().is_multiple_of(self.rows as i64);
-        let waiting = if problem.has_long_epilogue && has_guards && sums > 128 { 24 } else { 0 };
+        // Behind guards or in pieces, a long epilogue's results wait for their stores while most sums are still held.
+        let waits = self.has_outbox || !problem.product.row_count().is_multiple_of(self.rows as i64);
+        let waiting = if problem.has_long_epilogue && waits && sums > 128 { 24 } else { 0 };
         sums + match self.method {
             Method::Groups | Method::Sparse => 32 + sums / 8 + sums * usize::from(problem.promotes(self)) + waiting,
             Method::Warps | Method::Waves => 44 + 2 * fragments + 4 * copied_rows,
