@@ -77,7 +77,7 @@ fn every_graph_agrees_with_its_reference() {
 fn a_problem_that_cannot_run_says_why() {
     let cpu = profiler(Target::Cpu(hardware::Cpu::AVX2), Action::List);
     for (line, reason) in [
-        ("gemm type=tf32", "needs a GPU"),
+        ("gemm type=tf32", "needs an NVIDIA GPU"),
         ("gemm type=int8 alpha=0.5", "whole numbers"),
         ("gemm alpha=2i", "real factors"),
         ("gemm complex=yes type=e4m3", "at least 16 bits"),

@@ -21,7 +21,8 @@ fn a_missing_card_or_nvrtc_is_named() {
     let cause = Card::open(99).unwrap_err();
     sandbox.run("run add.onnx --input xy.npz --target cuda --device 99").fails(&[cause.message(), "help:"]);
     let mut build = sandbox.command("build add.onnx -o a.engine --target cuda --arch sm_90");
-    Finished(build.env("TILEWRIGHT_NVRTC", "absent").output().unwrap()).fails(&["NVRTC at absent", "pip install"]);
+    Finished(build.env("TILEWRIGHT_NVRTC", "absent").output().unwrap())
+        .fails(&["NVRTC 12 or later at absent", "pip install"]);
     assert!(!sandbox.path("a.engine").exists());
 }
 

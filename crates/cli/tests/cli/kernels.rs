@@ -62,7 +62,7 @@ fn bad_calls_name_the_cause() {
     sandbox.run("kernels gemm --m 1:1000 --n 1:1000").is_misuse(&["more than 100000 problems"]);
     sandbox.run("kernels gemm --precision f16").is_misuse(&["--precision is for models"]);
     sandbox.run("kernels gemm --distribution uniform:1:1").is_misuse(&["more than one value"]);
-    sandbox.run("kernels gemm --type tf32").fails(&["no kernel can run", "needs a GPU"]);
+    sandbox.run("kernels gemm --type tf32").fails(&["no kernel can run", "needs an NVIDIA GPU"]);
     sandbox.run("kernels --problems missing.txt").fails(&["missing.txt"]);
     for (text, cause) in
         [("\ngemm --rows 3", "line 2 of"), ("gemm --help", "--help"), ("# nothing", "holds no problem")]

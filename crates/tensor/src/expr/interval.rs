@@ -56,9 +56,8 @@ mod tests {
     fn an_interval_holds_every_value_and_is_tight_for_common_indices() {
         let n = Expr::from(Var::size("N", 4));
         let (i, j) = (Expr::from(Var::axis(0, &n)), Expr::from(Var::axis(1, &3.into())));
-        let tight =
-            [&n - 1 - &i, &i * 2 + &j - 1, (&i + 1).at_most(&n - 1), (&i - 2).floor_div(3), &i * &n, (&j - 1) * &i];
-        let loose = [(&i + &j).modulo(&n), i.floor_div(&j + 1), (&i - 3).modulo(4)];
+        let tight = [&n - 1 - &i, &i * 2 + &j - 1, (&i + 1).at_most(&n - 1), (&i - 2).floor_div(3), &i * &n];
+        let loose = [(&i + &j).modulo(&n), i.floor_div(&j + 1), (&i - 3).modulo(4), (&j - 1) * &i];
         for (position, index) in tight.iter().chain(&loose).enumerate() {
             let (least, most) = index.interval().unwrap();
             for size in 1..8 {

@@ -54,6 +54,7 @@ families! {
     DEPTHWISE windows::depthwise,
     SEPARABLE windows::separable,
     THIN products::thin,
+    FEW_ROWS products::few_rows,
     TRIANGULAR products::triangular,
     POOL windows::pool,
     ATTENTION attention::attention,

@@ -97,6 +97,15 @@ pub fn thin(d: &mut Draft) -> Result<()> {
     d.output_with_epilogue(y)
 }
 
+/// A few rows by a wide input, which is not worth copying.
+pub fn few_rows(d: &mut Draft) -> Result<()> {
+    let [rows, columns, depth] = d.budget([3, 3000, 300]).map(|most| Expr::from(d.rng.i64((most + 1) / 2..=most)));
+    let left = d.input(d.float, &[rows, depth.clone()], Fill::Within(1.0));
+    let right = d.input(d.float, &[depth, columns], Fill::Within(1.0));
+    let y = d.g.matmul(left, right)?;
+    d.output_with_epilogue(y)
+}
+
 /// Matrix products where positions select a triangle or a band of an operand, of the result, or of several.
 pub fn triangular(d: &mut Draft) -> Result<()> {
     let (float, most) = (d.float, d.pick(&[[200, 200, 200], [60, 100, 2500]]));

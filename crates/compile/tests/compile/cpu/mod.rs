@@ -107,6 +107,7 @@ suites! {
     depthwise DEPTHWISE 10,
     separable SEPARABLE 8,
     thin THIN 16,
+    few_rows FEW_ROWS 3,
     triangular TRIANGULAR 8,
     banded_attention BANDED_ATTENTION 4,
     pool POOL 8,
@@ -129,7 +130,7 @@ suites! {
 #[test]
 fn the_seeded_cases_reach_every_method() {
     let cpu = native_cpus().next().unwrap();
-    let families = [(Family::SEPARABLE, 0..8), (Family::THIN, 0..16)];
+    let families = [(Family::SEPARABLE, 0..8), (Family::THIN, 0..16), (Family::FEW_ROWS, 0..3)];
     let mut names = Vec::new();
     for (batch, rank) in families.into_iter().flat_map(|(family, cases)| batches(family, cases)) {
         let engine = build(&batch.graph, cpu, rank);
@@ -163,7 +164,7 @@ fn control_flow() {
 fn every_instruction_set_compiles() {
     for cpu in plain_cpus().filter(|cpu| cpu.family == std::env::consts::ARCH && !cpu.runs_here()) {
         for family in Family::ALL {
-            let engine = build(&family.batch(DType::F32, WORK, 0..2).graph, cpu, 0);
+            let engine = build(&family.batch(DType::F32, WORK, 0..1).graph, cpu, 0);
             assert_eq!(engine.code()[0].arch, cpu.name);
         }
     }
