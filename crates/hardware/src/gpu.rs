@@ -29,6 +29,8 @@ pub struct Gpu {
     pub block_threads: usize,
     /// A limit on a block's shared memory, beside the multiprocessor's. See [`Self::shared_for_each`].
     pub block_shared_bytes: usize,
+    /// How many buffers a kernel can be given, if there is a limit.
+    pub most_buffers: Option<usize>,
     /// Whether a block that has started keeps running while another waits for it.
     pub guarantees_progress: bool,
     /// Without it, a 64-bit integer is a pair of words: it works, but slowly and never atomically.
@@ -60,6 +62,7 @@ impl Gpu {
         subgroup: Some(Self::WARP),
         block_threads: 1024,
         block_shared_bytes: usize::MAX,
+        most_buffers: None,
         guarantees_progress: true,
         has_i64: true,
         has_f64: true,

@@ -67,6 +67,7 @@ impl Gpu {
         subgroup: Some(64),
         block_threads: 1024,
         block_shared_bytes: 64 << 10,
+        most_buffers: None,
         guarantees_progress: true,
         has_i64: true,
         has_f64: true,
@@ -104,14 +105,17 @@ impl Gpu {
         subgroup: None,
         block_threads: 256,
         block_shared_bytes: 16 << 10,
+        most_buffers: Some(8),
         guarantees_progress: false,
         has_i64: false,
         has_f64: false,
         ..Self::SM89
     };
 
-    /// OpenCL 1.2's full profile, on a device whose work-groups can have 256 items.
-    pub const CL12: Self = Self { name: "cl12", block_shared_bytes: 32 << 10, has_i64: true, ..Self::WGSL };
+    /// OpenCL 1.2's full profile, on a device whose work-groups can have 256 items. A buffer takes 16 of the
+    /// 1,024 bytes of parameters.
+    pub const CL12: Self =
+        Self { name: "cl12", block_shared_bytes: 32 << 10, most_buffers: Some(48), has_i64: true, ..Self::WGSL };
 
     /// The same with `cl_khr_fp64`.
     pub const CL12_FP64: Self = Self { name: "cl12_fp64", has_f64: true, ..Self::CL12 };

@@ -46,6 +46,12 @@ pub fn reads(graph: &Graph, anchor: Value, position: usize, target: &Target) -> 
     }
 }
 
+/// How many stored values one kernel may read, if there is a limit.
+pub fn most_operands(target: &Target) -> Option<usize> {
+    // The others are its result, a temporary and the status.
+    Some(target.gpu()?.most_buffers? - 3)
+}
+
 /// Lets one kernel hold several anchors, where the target has a template for them that is estimated to be quicker.
 pub fn nest(graph: &Graph, fusion: &mut Fusion, target: &Target) {
     if let Target::Cpu(cpu) = target {

@@ -10,4 +10,5 @@ mod precision;
 mod refit;
 mod sandbox;
 mod schedules;
+mod targets;
 mod tuning;

@@ -1,8 +1,8 @@
 //! HIP, written with Clang's builtins alone: reading HIP's header would take longer than compiling most kernels.
 
-use super::Printer;
 use super::simt::memory::pointer;
 use super::simt::{self, Vendor};
+use super::{Printer, joined};
 use kernel::{Element, GpuGrid, Instruction, Stmt, Unary};
 use tensor::DType;
 
@@ -119,7 +119,7 @@ impl Vendor for Hip {
         format!("extern \"C\" {attributes} void {name}({}) {{\n{locals}{body}}}\n", parameters.join(", "))
     }
 
-    fn finish(&self, source: String) -> String {
-        PRELUDE.to_owned() + &source
+    fn finish(&self, definitions: &[(String, String)], function: &str) -> String {
+        PRELUDE.to_owned() + &joined(definitions, function)
     }
 }

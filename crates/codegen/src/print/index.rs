@@ -50,7 +50,7 @@ impl Printer<'_> {
             Atom::Apply(function, a, b) => (*function, a, b),
         };
         let (name, formula) = variant(function, a, b);
-        let name = if is_widened { format!("wide_{name}") } else { name.into() };
+        let name = if integer == "int" { name.into() } else { format!("wide_{name}") };
         let parameters = format!("{integer} a, {integer} b");
         let name = self.helper(name, integer, &parameters, |_| format!("return {};", formula.replace("INT", integer)));
         format!("{name}({}, {})", self.index(a), self.index(b))

@@ -33,7 +33,7 @@ pub fn print(kernel: &Verified, name: &str, target: &Target) -> String {
     printer.block(&kernel.body);
     let body = std::mem::take(&mut printer.body);
     let function = dialect.function(&mut printer, name, &body);
-    dialect.finish(printer.definitions.into_iter().map(|(_, text)| text + "\n").chain([function]).collect())
+    dialect.finish(&printer.definitions, &function)
 }
 
 /// The defaults are those of C.
@@ -87,10 +87,14 @@ trait Dialect {
     }
     /// The entry point around the printed statements.
     fn function(&self, p: &mut Printer, name: &str, body: &str) -> String;
-    /// The whole source, from the definitions and the entry point.
-    fn finish(&self, source: String) -> String {
-        source
+    /// The whole source, from the definitions by their names and the entry point.
+    fn finish(&self, definitions: &[(String, String)], function: &str) -> String {
+        joined(definitions, function)
     }
+}
+
+fn joined(definitions: &[(String, String)], function: &str) -> String {
+    definitions.iter().flat_map(|(_, text)| [text, "\n"]).chain([function]).collect()
 }
 
 struct Printer<'a> {

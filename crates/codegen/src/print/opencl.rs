@@ -103,8 +103,15 @@ impl Vendor for OpenCl {
         format!("__kernel {attribute} void {name}({}) {{\n{locals}{body}}}\n", parameters.join(", "))
     }
 
-    /// A `long` has 64 bits, and `long long` is reserved for 128.
-    fn finish(&self, source: String) -> String {
-        PRELUDE.to_owned() + &source.replace("long long", "long").replace("ull)", "ul)")
+    /// The driver joins the sources of many kernels into one program, so each definition is guarded.
+    fn finish(&self, definitions: &[(String, String)], function: &str) -> String {
+        let all = definitions.iter().map(|(name, text)| (name.as_str(), text.as_str()));
+        let guard = |(name, text): (&str, &str)| {
+            format!("#ifndef has_{name}\n#define has_{name}\n{}\n#endif\n", text.trim_end())
+        };
+        let source: String =
+            [("prelude", PRELUDE)].into_iter().chain(all).map(guard).chain([function.into()]).collect();
+        // A `long` has 64 bits, and `long long` is reserved for 128.
+        source.replace("long long", "long").replace("ull)", "ul)")
     }
 }

@@ -34,7 +34,7 @@ pub(super) struct Scope<'a> {
 impl<'a> Scope<'a> {
     pub fn new(lowering: &'a Lowering<'a>, graph: &'a Graph, bound: Bound<'a>) -> Self {
         let reads = |graph: &Graph, anchor, position| library::reads(graph, anchor, position, lowering.target);
-        let mut fusion = Fusion::new(graph, &reads);
+        let mut fusion = Fusion::within(graph, &reads, library::most_operands(lowering.target));
         // A library takes one anchor at a time.
         if !lowering.choices.libraries.are_forced {
             library::nest(graph, &mut fusion, lowering.target);

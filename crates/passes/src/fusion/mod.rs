@@ -5,6 +5,7 @@
 //! their elements more than once.
 
 mod epilogue;
+mod operands;
 mod questions;
 
 pub use epilogue::Anchored;
@@ -109,20 +110,36 @@ fn binds_symbols(op: &Op) -> bool {
 
 impl Fusion {
     pub fn new(graph: &Graph, reads: Reads) -> Self {
-        let constant = graph::constant_values(graph);
+        Self::within(graph, reads, None)
+    }
+
+    /// No kernel reads more than `most_operands` stored values, unless one operator alone does.
+    pub fn within(graph: &Graph, reads: Reads, most_operands: Option<usize>) -> Self {
         // Values that must lie densely in memory of their own.
-        let mut exported = vec![false; constant.len()];
+        let mut exported = vec![false; graph.values().len()];
         let controlled = graph.values().filter(|&value| binds_symbols(graph.op(value)));
         let outputs = graph.outputs().iter().map(|port| port.value);
         for value in controlled.flat_map(|value| graph.operands(value).to_vec()).chain(outputs) {
             exported[value.index()] = true;
         }
-        let anchored = epilogue::grow_all(graph, &constant, &exported);
+        loop {
+            let fusion = Self::exporting(graph, reads, &exported);
+            let mut cuts = most_operands.map_or(Vec::new(), |most| operands::cuts(graph, &fusion, most));
+            cuts.retain(|cut| !std::mem::replace(&mut exported[cut.index()], true));
+            if cuts.is_empty() {
+                return fusion;
+            }
+        }
+    }
+
+    fn exporting(graph: &Graph, reads: Reads, exported: &[bool]) -> Self {
+        let constant = graph::constant_values(graph);
+        let anchored = epilogue::grow_all(graph, &constant, exported);
         let (roles, housing, overwriters) = (vec![Role::Inlined; constant.len()], HashMap::new(), HashMap::new());
         let mut fusion = Self { roles, constant, anchored, housing, overwriters };
-        fusion.mark_constants(graph, &exported);
-        fusion.assign_roles(graph, &exported, reads);
-        fusion.find_overwriters(graph, &exported);
+        fusion.mark_constants(graph, exported);
+        fusion.assign_roles(graph, exported, reads);
+        fusion.find_overwriters(graph, exported);
         fusion
     }
 

@@ -1,6 +1,7 @@
 //! What the runner needs of an interface to GPUs.
 
 use super::Adapter;
+use crate::Limits;
 use std::time::Duration;
 use tensor::Result;
 
@@ -18,19 +19,28 @@ pub(super) trait Driver: Send + Sync + Sized + 'static {
     /// `bytes` is a multiple of [`plan::ALIGNMENT`], and not zero.
     fn allocate(&self, bytes: usize) -> Result<Self::Buffer>;
 
-    fn load(&self, image: &[u8], name: &str, form: Form) -> Result<Self::Kernel>;
+    /// Gives a kernel for each of one or more images.
+    fn load(&self, images: &[Image]) -> Result<Vec<Self::Kernel>>;
 
     fn queue(&'static self) -> Result<Self::Queue>;
 
-    /// The `f32` arithmetic of the whole device.
-    fn flops_per_second(&'static self) -> Result<f64>;
+    fn measure_limits(&'static self) -> Result<Limits>;
 }
 
-/// What all launches of a kernel have in common.
+/// A kernel's code, and what all its launches have in common.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Form {
+pub(super) struct Image<'a> {
+    pub bytes: &'a [u8],
+    /// Of the entry point.
+    pub name: &'a str,
+    pub title: &'a str,
     pub buffers: usize,
     pub has_checks: bool,
+}
+
+/// Loads the images one by one.
+pub(super) fn load_each<K>(images: &[Image], load: impl Fn(&Image) -> Result<K>) -> Result<Vec<K>> {
+    images.iter().map(|image| load(image).map_err(|error| error.within(format!("kernel {}", image.title)))).collect()
 }
 
 /// Bytes of a buffer. They start at a multiple of [`plan::ALIGNMENT`], and nothing else lies before the next one.

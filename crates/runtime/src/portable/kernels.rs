@@ -1,10 +1,10 @@
 //! An engine's code and weights on a device.
 
-use super::driver::{Driver, Form, Queue};
+use super::driver::{Driver, Image, Queue};
 use super::memory::{AddressSpace, span_at};
 use super::runner::Runner;
 use super::trains::Trains;
-use super::{Adapter, AnyDevice, AnyKernels, AnyRunner, limits};
+use super::{Adapter, AnyDevice, AnyKernels, AnyRunner};
 use crate::Limits;
 use crate::device::Span;
 use crate::engine::Loaded;
@@ -17,6 +17,8 @@ use tensor::Result;
 
 /// Bounds the memory that a driver takes to stage an upload.
 const UPLOAD_BYTES: usize = 32 << 20;
+/// Starting OpenCL's compiler takes as long as several kernels do.
+const LEAST_SHARE: usize = 4;
 
 pub(super) struct Kernels<D: Driver> {
     /// In the order of [`plan::Plan::kernels`].
@@ -70,27 +72,22 @@ impl<D: Driver> AnyDevice for D {
         Driver::adapter(self)
     }
 
-    fn load(&'static self, file: &EngineFile, images: &[&[u8]], jobs: usize) -> Result<Arc<dyn AnyKernels>> {
+    fn load<'a>(&'static self, file: &'a EngineFile, images: &[&'a [u8]], jobs: usize) -> Result<Arc<dyn AnyKernels>> {
         let plan = file.plan();
-        let mut uses = vec![(Form::default(), ""); images.len()];
+        let unused = |(&bytes, name): (_, &'a String)| Image { bytes, name, ..Image::default() };
+        let mut images: Vec<_> = images.iter().zip(&plan.kernels).map(unused).collect();
         for launch in plan.launches() {
-            let has_checks = !launch.checks.is_empty();
-            uses[launch.kernel as usize] = (Form { buffers: launch.buffers.len(), has_checks }, &launch.about.title);
+            let image = &mut images[launch.kernel as usize];
+            (image.title, image.buffers) = (&launch.about.title, launch.buffers.len());
+            image.has_checks = !launch.checks.is_empty();
         }
         // The driver compiles source as it loads it, which takes long enough to share out.
-        let (jobs, uses) = (jobs.clamp(1, images.len().max(1)), &uses);
-        let load = move |at: usize| {
-            let (form, title) = uses[at];
-            Driver::load(self, images[at], &plan.kernels[at], form)
-                .map_err(|error| error.within(format!("kernel {title}")))
-        };
-        let shares: Result<Vec<Vec<_>>> = std::thread::scope(|scope| {
-            let share = |first: usize| scope.spawn(move || (first..images.len()).step_by(jobs).map(load).collect());
-            let loaders: Vec<_> = (0..jobs).map(share).collect();
-            loaders.into_iter().map(|loader| loader.join().expect("loading does not panic")).collect()
+        let shares = std::thread::scope(|scope| {
+            let shares = images.chunks(images.len().div_ceil(jobs.max(1)).max(LEAST_SHARE));
+            let loaders: Vec<_> = shares.map(|share| scope.spawn(move || Driver::load(self, share))).collect();
+            loaders.into_iter().map(|loader| loader.join().expect("loading does not panic")).collect::<Result<Vec<_>>>()
         });
-        let mut shares: Vec<_> = shares?.into_iter().map(Vec::into_iter).collect();
-        let functions = (0..images.len()).filter_map(|at| shares[at % jobs].next()).collect();
+        let functions = shares?.into_iter().flatten().collect();
         Ok(Arc::new(Kernels { functions, memory: upload_weights(self, file)?, weight_bytes: file.weights().len() }))
     }
 }
@@ -109,7 +106,7 @@ impl<D: Driver> AnyKernels for Kernels<D> {
     }
 
     fn measure_limits(&self) -> Result<Limits> {
-        limits::measure(self.memory.device)
+        self.memory.device.measure_limits()
     }
 }
 

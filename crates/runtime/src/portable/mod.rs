@@ -68,7 +68,7 @@ impl Adapter {
 pub(crate) trait AnyDevice {
     fn adapter(&self) -> &Adapter;
     /// There is an image for each of the plan's kernels.
-    fn load(&'static self, file: &EngineFile, images: &[&[u8]], jobs: usize) -> Result<Arc<dyn AnyKernels>>;
+    fn load<'a>(&'static self, file: &'a EngineFile, images: &[&'a [u8]], jobs: usize) -> Result<Arc<dyn AnyKernels>>;
 }
 
 /// An engine's code and weights on a device.

@@ -6,7 +6,7 @@ pub(super) mod memory;
 pub(super) mod vectors;
 
 use super::lanewise::{self, Lanewise, apply, as_index};
-use super::{Dialect, Printer, comparison, element_type, literal, operator};
+use super::{Dialect, Printer, comparison, element_type, joined, literal, operator};
 use kernel::{Binary, Element, GpuGrid, Instruction, Kind, Scope, Stmt, Ty, Unary, Val};
 use tensor::{DType, Expr, Scalar};
 
@@ -46,8 +46,8 @@ pub(super) trait Vendor {
     /// The entry point around the declarations of private arrays and the printed statements.
     fn function(&self, p: &mut Printer, grid: &GpuGrid, name: &str, body: &str) -> String;
     /// See [`Dialect::finish`].
-    fn finish(&self, source: String) -> String {
-        source
+    fn finish(&self, definitions: &[(String, String)], function: &str) -> String {
+        joined(definitions, function)
     }
 }
 
@@ -245,7 +245,7 @@ impl Dialect for Simt<'_> {
         self.1.function(p, self.0, name, &(locals + body))
     }
 
-    fn finish(&self, source: String) -> String {
-        self.1.finish(source)
+    fn finish(&self, definitions: &[(String, String)], function: &str) -> String {
+        self.1.finish(definitions, function)
     }
 }

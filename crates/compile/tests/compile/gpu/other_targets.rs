@@ -2,9 +2,9 @@
 
 use super::{Trial, cases, simulate, with_titles};
 use crate::cases::{Batch, Family};
-use hardware::{Api, Gpu};
+use hardware::{Api, Gpu, Target};
 use runtime::portable::Adapter;
-use tensor::{DType, Error, ErrorKind, Result};
+use tensor::{DType, Error, ErrorKind, Result, Tensor};
 use tilewright_compile::Settings;
 
 const WORK: i64 = 5_000_000;
@@ -48,6 +48,7 @@ fn check(gpus: &[(Api, Gpu)], faults: impl Fn(&Trial, &Batch) -> Result<Vec<Stri
             Err(error) if error.kind() == ErrorKind::Unsupported && has_doubles && !gpu.has_f64 => Ok(Vec::new()),
             lowered => {
                 let plan = lowered?.plan;
+                assert!(most_bound(&plan) <= gpu.most_buffers.unwrap_or(usize::MAX));
                 titles.extend(plan.launches().flat_map(|launch| [&launch.about.title, "\n"]));
                 Ok(with_titles(faults(&trial, &batch)?, &plan))
             }
@@ -55,6 +56,11 @@ fn check(gpus: &[(Api, Gpu)], faults: impl Fn(&Trial, &Batch) -> Result<Vec<Stri
     }
     assert_eq!(failures, 0);
     titles
+}
+
+/// The most buffers of a launch, with the status.
+fn most_bound(plan: &plan::Plan) -> usize {
+    plan.launches().map(|launch| launch.buffers.len() + usize::from(!launch.checks.is_empty())).max().unwrap_or(0)
 }
 
 fn architectures(apis: &[Api]) -> Vec<(Api, Gpu)> {
@@ -67,9 +73,12 @@ fn simulated(trial: &Trial, batch: &Batch) -> Result<Vec<String>> {
 }
 
 fn build(trial: &Trial, batch: &Batch) -> Result<plan::EngineFile> {
-    let settings = Settings { choices: trial.choices(&batch.graph)?, ..Settings::new(trial.target()) };
+    engine(batch.graph.clone(), &Settings { choices: trial.choices(&batch.graph)?, ..Settings::new(trial.target()) })
+}
+
+fn engine(graph: graph::Graph, settings: &Settings) -> Result<plan::EngineFile> {
     let folder = tempfile::tempdir().unwrap();
-    runtime::map_engine(&tilewright_compile::build(batch.graph.clone(), &settings, &folder.path().join("engine"))?)
+    runtime::map_engine(&tilewright_compile::build(graph, settings, &folder.path().join("engine"))?)
 }
 
 fn on_device(api: Api) {
@@ -81,6 +90,21 @@ fn on_device(api: Api) {
             if first == second { Ok(first) } else { Err(Error::internal("two runs gave different bits")) }
         }))
     });
+    a_bad_index_is_reported_once(Target::Portable(api, gpu)).unwrap();
+}
+
+fn a_bad_index_is_reported_once(target: Target) -> Result<()> {
+    let mut g = graph::Builder::new();
+    let [data, at] =
+        [("data", 3), ("at", 2)].map(|(name, size)| g.input(name, graph::Type::new(DType::I64, &[size.into()][..])));
+    let picked = g.gather(data, &[at], &[2.into()], |_| vec![graph::Coordinate::Loaded])?;
+    g.output("picked", picked);
+    let mut context = runtime::Engine::load(engine(g.finish(), &Settings::new(target))?, 1)?.context();
+    let mut run = |at: Vec<i64>| context.run(&[Tensor::new(&[3], vec![5_i64, 6, 7])?, Tensor::new(&[2], at)?]);
+    let error = run(vec![0, 1 << 32]).unwrap_err();
+    assert!(error.message().contains("index 4294967296 is out of range"), "{error}");
+    assert_eq!(run(vec![-1, 0])?, [Tensor::new(&[2], vec![7_i64, 5])?]);
+    Ok(())
 }
 
 #[test]
@@ -96,6 +120,27 @@ fn simulated_on_amd() {
 #[test]
 fn simulated_without_subgroups() {
     check(&architectures(&[Api::WebGpu, Api::OpenCl]), simulated);
+}
+
+#[test]
+fn no_kernel_binds_more_buffers_than_webgpu_promises() -> Result<()> {
+    let mut g = graph::Builder::new();
+    let inputs: Vec<_> =
+        (0..20).map(|at| Tensor::new(&[8, 8], (at..at + 64).collect::<Vec<i32>>())).collect::<Result<_>>()?;
+    let ty = graph::Type::new(DType::I32, &[8.into(), 8.into()][..]);
+    let x: Vec<_> = (0..inputs.len()).map(|at| g.input(&format!("x{at}"), ty.clone())).collect();
+    let product = g.matmul(x[0], x[1])?;
+    let long_epilogue = x[2..].iter().try_fold(product, |sum, &x| g.add(sum, x))?;
+    let joined = g.concat(&x, 0)?;
+    let doubled = g.add(joined, joined)?;
+    g.output("sum", long_epilogue);
+    g.output("doubled", doubled);
+    let graph = g.finish();
+    let [unbounded, bounded] = [Target::Cuda(Gpu::SM80), Target::Portable(Api::WebGpu, Gpu::WGSL)]
+        .map(|target| tilewright_compile::lower(graph.clone(), &target).unwrap());
+    assert!(most_bound(&unbounded.plan) > 20 && most_bound(&bounded.plan) <= 8);
+    assert_eq!(simulate(&bounded, &Gpu::WGSL, &inputs)?, graph::interpret(&graph, &inputs)?);
+    Ok(())
 }
 
 #[test]

@@ -3,8 +3,9 @@
 mod api;
 mod queue;
 
-use super::Adapter;
-use super::driver::{Driver, Form};
+use super::driver::{Driver, Image, Queue, load_each};
+use super::{Adapter, limits};
+use crate::Limits;
 use api::{Api, Properties, RUNTIME};
 use std::ffi::{CStr, CString, c_int};
 use std::sync::OnceLock;
@@ -78,6 +79,20 @@ impl Hip {
             api.check(status, action).and(api.check((api.hipSetDevice)(previous), action))
         }
     }
+
+    fn load_one(&self, image: &Image) -> Result<Kernel> {
+        const ACTION: &str = "load it";
+        let name = CString::new(image.name).map_err(|_| Error::invalid("its name is damaged"))?;
+        // The copy is aligned.
+        let (image, mut function) = (image.bytes.to_vec(), std::ptr::null_mut());
+        // SAFETY: an engine is trusted as a program is, and each call writes its result.
+        unsafe {
+            let load = |made| self.call(ACTION, |api| (api.hipModuleLoadData)(made, image.as_ptr()));
+            let module = Owned::new(load, self.api.hipModuleUnload)?;
+            self.call(ACTION, |api| (api.hipModuleGetFunction)(&mut function, module.handle, name.as_ptr()))?;
+            Ok(Kernel { function, _module: module })
+        }
+    }
 }
 
 impl Driver for Hip {
@@ -101,26 +116,19 @@ impl Driver for Hip {
             .map(Buffer)
     }
 
-    fn load(&self, image: &[u8], name: &str, _: Form) -> Result<Kernel> {
-        const ACTION: &str = "load it";
-        let name = CString::new(name).map_err(|_| Error::invalid("its name is damaged"))?;
-        // The copy is aligned.
-        let (image, mut function) = (image.to_vec(), std::ptr::null_mut());
-        // SAFETY: an engine is trusted as a program is, and each call writes its result.
-        unsafe {
-            let load = |made| self.call(ACTION, |api| (api.hipModuleLoadData)(made, image.as_ptr()));
-            let module = Owned::new(load, self.api.hipModuleUnload)?;
-            self.call(ACTION, |api| (api.hipModuleGetFunction)(&mut function, module.handle, name.as_ptr()))?;
-            Ok(Kernel { function, _module: module })
-        }
+    fn load(&self, images: &[Image]) -> Result<Vec<Kernel>> {
+        load_each(images, |image| self.load_one(image))
     }
 
     fn queue(&'static self) -> Result<queue::Queue> {
         queue::Queue::new(self)
     }
 
-    /// By the device's clock and design, since a probe would need a compiler.
-    fn flops_per_second(&'static self) -> Result<f64> {
-        Ok(2.0 * self.cycles_per_second * self.about.architecture()?.scalar_rate as f64)
+    /// The arithmetic is by the device's clock and design, since a probe would need a compiler.
+    fn measure_limits(&'static self) -> Result<Limits> {
+        Ok(Limits {
+            flops_per_second: 2.0 * self.cycles_per_second * self.about.architecture()?.scalar_rate as f64,
+            bytes_per_second: limits::bandwidth(self, |queue, [from, to]| queue.copy(from, to))?,
+        })
     }
 }

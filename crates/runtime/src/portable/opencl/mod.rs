@@ -3,8 +3,9 @@
 mod api;
 mod queue;
 
-use super::driver::{Driver, Form};
+use super::driver::{Driver, Image, load_each};
 use super::{Adapter, limits};
+use crate::Limits;
 use api::{Api, LOADER, check, handles, own, property, text};
 use hardware::Gpu;
 use std::ffi::CString;
@@ -100,17 +101,17 @@ impl Driver for OpenCl {
         }
     }
 
-    fn load(&self, image: &[u8], name: &str, _: Form) -> Result<Mutex<Owned>> {
-        const ACTION: &str = "compile it";
+    /// They become one program.
+    fn load(&self, images: &[Image]) -> Result<Vec<Mutex<Owned>>> {
+        const ACTION: &str = "compile the engine's kernels";
         let (api, context) = (self.api, self.context()?);
         let options = if self.rounds_quotients { c"-w -cl-fp32-correctly-rounded-divide-sqrt" } else { c"-w" };
-        let (Ok(name), false) = (CString::new(name), image.is_empty()) else {
-            return Err(Error::invalid("its name or its source is damaged"));
-        };
+        // It is never empty, which would make OpenCL look for a zero byte.
+        let source: Vec<u8> = images.iter().flat_map(|image| [image.bytes, b"\n"]).flatten().copied().collect();
         // SAFETY: the source comes with its length, and each object is released by its own function. A kernel keeps its
         // program alive.
         unsafe {
-            let create = |status| (api.clCreateProgramWithSource)(context, 1, &image.as_ptr(), &image.len(), status);
+            let create = |status| (api.clCreateProgramWithSource)(context, 1, &source.as_ptr(), &source.len(), status);
             let program = own(ACTION, create, api.clReleaseProgram)?;
             let status =
                 (api.clBuildProgram)(program.handle, 1, &self.device, options.as_ptr(), null_mut(), null_mut());
@@ -123,8 +124,11 @@ impl Driver for OpenCl {
                     "if the device has OpenCL 1.2's full profile, this is a bug in Tilewright; please report it",
                 ));
             }
-            own(ACTION, |status| (api.clCreateKernel)(program.handle, name.as_ptr(), status), api.clReleaseKernel)
-                .map(Mutex::new)
+            load_each(images, |image| {
+                let name = CString::new(image.name).map_err(|_| Error::invalid("its name is damaged"))?;
+                let create = |status| (api.clCreateKernel)(program.handle, name.as_ptr(), status);
+                own("find it", create, api.clReleaseKernel).map(Mutex::new)
+            })
         }
     }
 
@@ -132,7 +136,7 @@ impl Driver for OpenCl {
         queue::Queue::new(self)
     }
 
-    fn flops_per_second(&'static self) -> Result<f64> {
-        limits::probe_flops(self, include_str!("probe.cl"))
+    fn measure_limits(&'static self) -> Result<Limits> {
+        limits::probe(self, include_str!("probe.cl"))
     }
 }

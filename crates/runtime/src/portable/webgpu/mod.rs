@@ -2,8 +2,9 @@
 
 mod queue;
 
-use super::driver::{Driver, Form};
+use super::driver::{Driver, Image, load_each};
 use super::{Adapter, limits};
+use crate::Limits;
 use hardware::{Api, Gpu};
 use pollster::block_on;
 use std::sync::OnceLock;
@@ -68,6 +69,48 @@ impl WebGpu {
         };
         self.opened.get_or_init(request).as_ref().map_err(Error::clone)
     }
+
+    fn load_one(&self, image: &Image) -> Result<Kernel> {
+        let (count, most) =
+            (image.buffers as u32 + u32::from(image.has_checks), self.limits.max_storage_buffers_per_shader_stage);
+        if count > most {
+            return Err(Error::unsupported(format!("it binds {count} buffers, and {} allows {most}", self.about.name))
+                .help("use another device or target"));
+        }
+        let entry = |binding| {
+            let ty = if binding == 0 {
+                wgpu::BufferBindingType::Uniform
+            } else {
+                wgpu::BufferBindingType::Storage { read_only: false }
+            };
+            let ty = wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None };
+            wgpu::BindGroupLayoutEntry { binding, visibility: wgpu::ShaderStages::COMPUTE, ty, count: None }
+        };
+        let (entries, device) = (&(0..=count).map(entry).collect::<Vec<_>>(), &self.open()?.0);
+        let module = wgpu::ShaderModuleDescriptor {
+            label: None,
+            source: wgpu::ShaderSource::Wgsl(String::from_utf8_lossy(image.bytes)),
+        };
+        // SAFETY: an engine is trusted as a program is. Its kernels end, and check the indices that come from data.
+        let compile = || unsafe { device.create_shader_module_trusted(module, wgpu::ShaderRuntimeChecks::unchecked()) };
+        let module = &guarded(device, "compile it", compile)?;
+        guarded(device, "compile it", || {
+            let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries });
+            let groups = wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&layout)], ..Default::default() };
+            let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+                label: None,
+                layout: Some(&device.create_pipeline_layout(&groups)),
+                module,
+                entry_point: Some(image.name),
+                compilation_options: wgpu::PipelineCompilationOptions {
+                    constants: &[],
+                    zero_initialize_workgroup_memory: false,
+                },
+                cache: None,
+            });
+            Kernel { pipeline, layout }
+        })
+    }
 }
 
 impl Driver for WebGpu {
@@ -96,53 +139,15 @@ impl Driver for WebGpu {
         buffer(&self.open()?.0, bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
     }
 
-    fn load(&self, image: &[u8], name: &str, form: Form) -> Result<Kernel> {
-        let (count, most) =
-            (form.buffers as u32 + u32::from(form.has_checks), self.limits.max_storage_buffers_per_shader_stage);
-        if count > most {
-            return Err(Error::unsupported(format!("it binds {count} buffers, and {} allows {most}", self.about.name))
-                .help("use another device or target"));
-        }
-        let entry = |binding| {
-            let ty = if binding == 0 {
-                wgpu::BufferBindingType::Uniform
-            } else {
-                wgpu::BufferBindingType::Storage { read_only: false }
-            };
-            let ty = wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None };
-            wgpu::BindGroupLayoutEntry { binding, visibility: wgpu::ShaderStages::COMPUTE, ty, count: None }
-        };
-        let (entries, device) = (&(0..=count).map(entry).collect::<Vec<_>>(), &self.open()?.0);
-        let module = wgpu::ShaderModuleDescriptor {
-            label: None,
-            source: wgpu::ShaderSource::Wgsl(String::from_utf8_lossy(image)),
-        };
-        // SAFETY: an engine is trusted as a program is. Its kernels end, and check the indices that come from data.
-        let compile = || unsafe { device.create_shader_module_trusted(module, wgpu::ShaderRuntimeChecks::unchecked()) };
-        let module = &guarded(device, "compile it", compile)?;
-        guarded(device, "compile it", || {
-            let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries });
-            let groups = wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&layout)], ..Default::default() };
-            let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-                label: None,
-                layout: Some(&device.create_pipeline_layout(&groups)),
-                module,
-                entry_point: Some(name),
-                compilation_options: wgpu::PipelineCompilationOptions {
-                    constants: &[],
-                    zero_initialize_workgroup_memory: false,
-                },
-                cache: None,
-            });
-            Kernel { pipeline, layout }
-        })
+    fn load(&self, images: &[Image]) -> Result<Vec<Kernel>> {
+        load_each(images, |image| self.load_one(image))
     }
 
     fn queue(&'static self) -> Result<queue::Queue> {
         queue::Queue::new(self)
     }
 
-    fn flops_per_second(&'static self) -> Result<f64> {
-        limits::probe_flops(self, include_str!("probe.wgsl"))
+    fn measure_limits(&'static self) -> Result<Limits> {
+        limits::probe(self, include_str!("probe.wgsl"))
     }
 }

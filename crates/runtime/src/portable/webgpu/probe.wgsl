@@ -1,4 +1,5 @@
-@group(0) @binding(1) var<storage, read_write> results: array<f32>;
+@group(0) @binding(1) var<storage, read_write> first: array<vec4f>;
+@group(0) @binding(2) var<storage, read_write> second: array<vec4f>;
 
 @compute @workgroup_size(256)
 fn multiply(@builtin(local_invocation_index) thread: u32) {
@@ -13,5 +14,10 @@ fn multiply(@builtin(local_invocation_index) thread: u32) {
     c = fma(c, factor, factor);
     d = fma(d, factor, factor);
   }
-  results[thread] = dot(a, b) + dot(c, d);
+  first[thread / 4u][thread % 4u] = dot(a, b) + dot(c, d);
+}
+
+@compute @workgroup_size(256)
+fn copy(@builtin(global_invocation_id) thread: vec3u) {
+  second[thread.x] = first[thread.x];
 }
