@@ -10,7 +10,9 @@ import argparse
 import sys
 import time
 from collections import Counter
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from itertools import groupby
 from pathlib import Path
 
 from runner import ROOT, Result, add_arguments, verify
@@ -38,11 +40,28 @@ def surprise(result: Result, cause: str | None) -> str | None:
     return f"expected a refusal that names {cause}, but got {result.verdict}: {result.detail}"
 
 
+def sample(names: list[str], most: int) -> list[str]:
+    """Spread the choice over the sorted names that share their second word, which is the operator."""
+    groups = [list(group) for _, group in groupby(names, lambda name: name.split("_")[1])]
+    return [name for group in groups for name in group[:: -(-len(group) // most)]]
+
+
+def results(folders: list[Path], refused: dict[str, str], args: argparse.Namespace) -> Iterator[Result]:
+    joined = [folder for folder in folders if args.batch and look_up(refused, folder.name) is None]
+    if joined:
+        from batches import verify_in_batches
+
+        yield from verify_in_batches(joined, args.batch, args)
+    yield from verify(sorted(set(folders) - set(joined)), args)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", metavar="NAME", help="such as 'test_resize_*' (default: all)")
     parser.add_argument("--tests", type=Path, default=ROOT / "target/node-tests", help="the folder of the tests")
     parser.add_argument("--generate-only", action="store_true", help="write that folder and stop")
+    parser.add_argument("--sample", type=int, metavar="N", help="run at most N of the tests of each operator")
+    parser.add_argument("--batch", type=int, metavar="N", help="join up to N tests into one model (needs onnx)")
     add_arguments(parser)
     args = parser.parse_args()
     if not args.tests.exists():
@@ -57,12 +76,13 @@ def main() -> int:
         refused |= read_list(f"refused-{args.target}.txt")
     names = sorted(model.parent.name for model in args.tests.glob("*/model.onnx"))
     names = [name for name in names if any(fnmatchcase(name, pattern) for pattern in args.patterns or ["*"])]
+    names = sample(names, args.sample) if args.sample else names
     folders = [args.tests / name for name in names if look_up(skipped, name) is None]
     if not folders:
         parser.error(f"{args.tests} holds no such test")
 
     began, counts = time.monotonic(), Counter[str]()
-    for result in verify(folders, args):
+    for result in results(folders, refused, args):
         found = surprise(result, look_up(refused, result.folder.name))
         counts["unexpected" if found else result.verdict] += 1
         if found:

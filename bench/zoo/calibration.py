@@ -56,7 +56,11 @@ def speech(zoo: Path, rng: random.Random) -> Iterator[Feed]:
         phonemes = " ".join(rng.choices(WORDS.split(), k=rng.randint(4, 12)))
         ids = [table[symbol][0] for symbol in "_".join(f"^{phonemes}.$")]
         scales = np.array([0.0, rng.uniform(0.9, 1.4), 0.0], np.float32)
-        feed: Feed = {"input": np.array([ids], np.int64), "input_lengths": np.array([len(ids)], np.int64), "scales": scales}
+        feed: Feed = {
+            "input": np.array([ids], np.int64),
+            "input_lengths": np.array([len(ids)], np.int64),
+            "scales": scales,
+        }
         sound = next(iter(run(voice, feed).values())).ravel()
         sound = np.interp(np.arange(0, len(sound), PIPER_RATE / WHISPER_RATE), np.arange(len(sound)), sound)
         yield {"input_features": extractor(sound, sampling_rate=WHISPER_RATE, return_tensors="np").input_features}

@@ -11,10 +11,12 @@ const LIBRARY: SharedLibrary = SharedLibrary {
     names: &["libhiprtc.so.7", "libhiprtc.so.6", "libhiprtc.so"],
     packages: &[],
 };
-/// Denormals are flushed and contraction is off, as on the CPU. Vectors are read and written as words.
-const OPTIONS: [&str; 6] = [
+/// Denormals are flushed and contraction is off, as on the CPU. Vectors are read and written as words. A unit's id
+/// would come from a temporary file's name, and make each build differ.
+const OPTIONS: [&str; 7] = [
     "--hiprtc-no-builtin-header",
     "-O3",
+    "-fuse-cuid=none",
     "-ffp-contract=off",
     "-fgpu-flush-denormals-to-zero",
     "-fno-strict-aliasing",
