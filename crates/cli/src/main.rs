@@ -46,7 +46,7 @@ enum Command {
     /// List, verify and time the catalogue's kernels
     Kernels(kernels::Args),
     /// Show what this machine offers
-    Devices,
+    Devices(devices::Args),
 }
 
 enum Failure {
@@ -77,7 +77,7 @@ fn main() -> ExitCode {
         Command::Inspect(args) => inspect::main(&args),
         Command::Profile(args) => profile::main(&args),
         Command::Kernels(args) => kernels::main(&args),
-        Command::Devices => devices::main(),
+        Command::Devices(args) => devices::main(&args),
     };
     let (status, message) = match outcome {
         Ok(()) | Err(Failure::OutputClosed) => return ExitCode::SUCCESS,

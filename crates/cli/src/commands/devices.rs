@@ -8,9 +8,20 @@ use hardware::{Api, Cpu};
 use runtime::cuda::Card;
 use runtime::portable::Adapter;
 use std::env::consts::{ARCH, OS};
+use std::process::Command;
 use tilewright::Options;
 
-pub fn main() -> Outcome {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print only the part on this target, one of hip, opencl and webgpu
+    #[arg(long, hide = true)]
+    only: Option<String>,
+}
+
+pub fn main(args: &Args) -> Outcome {
+    if let Some(api) = Api::ALL.into_iter().find(|api| args.only.as_deref() == Some(api.name())) {
+        return text::print(portable(api));
+    }
     let options = Options::default();
     text::print(format!("cpu: {ARCH} {OS}, {} threads\n", options.thread_count()))?;
     let default = Cpu::detect().ok();
@@ -25,8 +36,18 @@ pub fn main() -> Outcome {
     });
     text::print(text::table(["--arch", "vectors", "runs here", "builds with"], 0, rows))?;
     text::print(cuda())?;
-    Api::ALL.into_iter().try_for_each(|api| text::print(portable(api)))?;
+    Api::ALL.into_iter().try_for_each(|api| text::print(in_own_process(api)))?;
     text::print(format!("cache: {}", tilewright::compiler::cache_dir(&options)?.display()))
+}
+
+/// Drivers that share one copy of LLVM, as ROCm and PoCL may, abort a process that loads both.
+fn in_own_process(api: Api) -> String {
+    let run = |program| Command::new(program).args(["devices", "--only", api.name()]).output();
+    match std::env::current_exe().and_then(run) {
+        Ok(output) if output.status.success() => String::from_utf8_lossy(&output.stdout).into(),
+        Ok(output) => format!("{}: its driver ended the process that asked it ({})\n\n", api.name(), output.status),
+        Err(error) => format!("{}: cannot start a process to ask its driver: {error}\n\n", api.name()),
+    }
 }
 
 fn portable(api: Api) -> String {

@@ -105,8 +105,9 @@ impl driver::Queue<Hip> for Queue {
         let since_first = |event: &Owned| {
             let mut ms = 0.0;
             // SAFETY: both events have happened.
-            self.owner
-                .call(TIME, |api| unsafe { (api.hipEventElapsedTime)(&mut ms, events[0].handle, event.handle) })?;
+            let between =
+                |api: &api::Api| unsafe { (api.hipEventElapsedTime)(&mut ms, events[0].handle, event.handle) };
+            self.owner.call(TIME, between)?;
             Ok(Duration::from_secs_f64(f64::from(ms.max(0.0)) / 1e3))
         };
         events.iter().map(since_first).collect()
