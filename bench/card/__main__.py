@@ -30,7 +30,18 @@ from functools import partial
 from pathlib import Path
 
 from card import checks, quantised, schedules, timings
-from card.catalogue import BERT, BRANCHING, CASES_OF_DYNAMIC_BERT, HEADLINE, MODELS, SCHEDULES, VARIANTS, Build, Case
+from card.catalogue import (
+    BERT,
+    BRANCHING,
+    CASES_OF_DYNAMIC_BERT,
+    HEADLINE,
+    MODELS,
+    SCHEDULES,
+    SEARCHED,
+    VARIANTS,
+    Build,
+    Case,
+)
 from card.report import report
 from card.session import Failure, Session
 
@@ -51,7 +62,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--batches", nargs="+", type=int, default=[1, 32], metavar="N", help="default: 1 32")
     add("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS), metavar="NAME", help=", ".join(VARIANTS))
     add("--schedules", nargs="+", choices=SCHEDULES, default=list(SCHEDULES), metavar="NAME", help=", ".join(SCHEDULES))
-    add("--search-seconds", type=float, default=40, metavar="SECONDS", help="the budget of each search; default: 40")
+    add(
+        "--search-seconds",
+        type=float,
+        default=40,
+        metavar="SECONDS",
+        help="for a search at batch 1 in f16, else a third; default: 40",
+    )
     add("--build-options", type=shlex.split, default=[], metavar="TEXT", help="more for `tilewright build`")
     add("--binary", type=Path, help="the tilewright command; by default cargo builds it")
     add("--tests", nargs="+", type=Path, metavar="BINARY", help="test programs; by default cargo builds them")
@@ -94,11 +111,16 @@ class Agenda:
         variants = ["f16", "f32"] if "f32" in self.args.variants else ["f16"]
         return schedules.builds(self.scheduled(), variants, self.args.schedules)
 
-    def searches(self) -> Iterator[Job]:
-        """Return the searches, which take turns on the card by themselves, and so can build side by side."""
-        for build in self.scheduled_builds():
-            call = schedules.search if schedules.is_searched(build) else Session.engine
-            yield f"build of {build}", partial(call, self.session, build)
+    def searches(self) -> list[list[Job]]:
+        """Return waves of builds. An export, or a search that counts for less, would disturb the compared searches."""
+        session, builds = self.session, self.scheduled_builds()
+        # Searches then find the usual kernels in the cache, instead of each compiling them.
+        untuned = dict.fromkeys(dataclasses.replace(build, schedule="untuned") for build in builds)
+        waves: list[list[Job]] = [[(f"build of {one}", partial(session.engine, one)) for one in untuned], [], []]
+        for build in (build for build in builds if build.schedule in SEARCHED):
+            job = f"search of {build}", partial(schedules.search, session, build)
+            waves[1 if build.is_compared() else 2].append(job)
+        return waves
 
     def timed_builds(self) -> list[Build]:
         return self.builds(self.cases(), ["f16"] if self.wants("speed", "profile") else [])
@@ -168,10 +190,10 @@ def main() -> int:
     )
     session.results.machine.append(session.run([session.binary, "devices"]).partition("cuda: ")[2].split("cache:")[0])
     agenda = Agenda(session, args)
-    # Most of them only wait, for an export or for the card.
-    searches = list(agenda.searches())
-    with ThreadPoolExecutor(len(searches) or 1) as pool:
-        list(pool.map(agenda.perform, searches))
+    # Searches take turns on the card by themselves.
+    for wave in filter(None, agenda.searches()):
+        with ThreadPoolExecutor(len(wave)) as pool:
+            list(pool.map(agenda.perform, wave))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         list(pool.map(agenda.perform, list(agenda.checks())))
     # What has been found is saved at each step, since the machine's time may run out.

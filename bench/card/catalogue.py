@@ -81,6 +81,10 @@ class Build:
         subject = f"{self.case.model}-dynamic" if self.dynamic else str(self.case)
         return "-".join(filter(None, [subject, self.variant, self.schedule]))
 
+    def is_compared(self) -> bool:
+        """Return whether it belongs to the comparison of all schedules."""
+        return self.variant == "f16" and self.case.batch == 1
+
     def options(self) -> list[str]:
         shapes = [f"--shape={name}={'x'.join(map(str, shape))}" for name, shape in self.case.shapes().items()]
         usual = [f"--dim=batch=1:{self.case.batch}:256", f"--dim=tokens=1:{self.case.tokens}:512"]

@@ -8,7 +8,7 @@ from collections import defaultdict
 from contextlib import ExitStack
 from statistics import geometric_mean, median
 
-from card.catalogue import BRANCHING, SEARCHED, Build, Case
+from card.catalogue import BRANCHING, Build, Case
 from card.results import Results, Search, Timed
 from card.session import Failure, Session
 from paced import Paced, launch
@@ -30,9 +30,10 @@ def builds(cases: list[Case], variants: list[str], schedules: list[str]) -> list
 
 def search(session: Session, build: Build) -> None:
     """Build an engine with its search, and note what that found."""
-    # The searches then find the usual kernels in the cache, instead of each compiling them.
-    session.engine(Build(build.case, build.variant, schedule="untuned"))
     shown = session.run([session.binary, "inspect", session.engine(build)])
+    if not session.records(build).exists():
+        session.results.say(f"{build} leaves nothing to search")
+        return
     note = NOTE.search(session.records(build).read_text())
     counts = re.search(r"(\d+) states, (\d+) transitions, (\d+) measurements", shown)
     if not note or not counts:
@@ -42,10 +43,6 @@ def search(session: Session, build: Build) -> None:
     found = Search(float(note[1]), states, transitions, measurements, note[2], runs)
     session.results.searches[str(build)] = found
     session.results.check(f"search of {build}", found.seconds <= SEARCH_LIMIT_S, f"{note[1]} s; {note[3]}")
-
-
-def is_searched(build: Build) -> bool:
-    return build.schedule in SEARCHED
 
 
 def time_in_turns(session: Session, timed: list[Build]) -> None:

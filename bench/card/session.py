@@ -86,8 +86,7 @@ class Session:
         if build.schedule not in SEARCHED:
             return command
         self.records(build).unlink(missing_ok=True)
-        # Only the f16 engines are timed.
-        seconds = self.search_seconds / (1 if build.variant == "f16" else 2)
+        seconds = self.search_seconds / (1 if build.is_compared() else 3)
         return [*command, f"--tune={seconds}", "--tune-only=schedule", "--records", self.records(build)]
 
     def records(self, build: Build) -> Path:

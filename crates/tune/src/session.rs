@@ -78,7 +78,7 @@ pub(crate) fn build_with<T>(
     graph: &Graph,
     settings: &Settings,
     choices: Choices,
-    build: fn(Graph, &Settings, &Path) -> Result<(File, T)>,
+    build: impl FnOnce(Graph, &Settings, &Path) -> Result<(File, T)>,
 ) -> Result<(EngineFile, T)> {
     let cache = cache_of(settings)?;
     let path = cache.engine_path(Key::of_engine(&[""; 0], (std::process::id(), std::thread::current().id()))?);

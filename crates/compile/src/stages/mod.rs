@@ -100,8 +100,13 @@ impl Survey {
             }
             let record = choices.configurations.get(&block.problem(search));
             record.and_then(|text| Arrangement::parse(text, &self.units, &block.units)).unwrap_or_else(|| {
-                let mut arrangement = Arrangement::default();
-                for piece in pieces(&self.units, &block.units, ESTIMATED_TRANSITIONS) {
+                let (mut arrangement, pieces) =
+                    (Arrangement::default(), pieces(&self.units, &block.units, ESTIMATED_TRANSITIONS));
+                // On a card pieces flow into each other, so estimates of each alone cannot tell a better order.
+                if pieces.len() > 1 && matches!(sharing, Sharing::Card) {
+                    return Arrangement::in_order(block.units.len(), false);
+                }
+                for piece in pieces {
                     let estimate = || self.estimate(&piece, search, sharing, &mut effort);
                     arrangement.append(solved.entry(likeness(&self.units, &piece)).or_insert_with(estimate));
                 }

@@ -110,7 +110,8 @@ fn estimates_give_valid_schedules_in_linear_work_that_survive_as_text() {
     for seed in 0..20 {
         let survey =
             Survey::new(seeded_units(&mut Rng::with_seed(seed), 150, 1 + seed as usize), std::iter::once(0..150));
-        let (arrangements, effort) = survey.arrange(&Target::Cuda(hardware::Gpu::SM90), &Choices::default());
+        let target = &[Target::Cuda(hardware::Gpu::SM90), Target::Cpu(hardware::Cpu::AVX2)][seed as usize % 2];
+        let (arrangements, effort) = survey.arrange(target, &Choices::default());
         let count: usize =
             survey.branching().map(|b| pieces(&survey.units, &b.units, ESTIMATED_TRANSITIONS).len()).sum();
         assert!(effort.transitions <= count as u64 * ESTIMATED_TRANSITIONS);

@@ -4,8 +4,8 @@ mod join;
 mod layer;
 
 use crate::rebuild::Rebuild;
-use graph::{Graph, Op, Value, WindowAxis};
-use layer::{Layer, common_window, siblings};
+use graph::{Graph, Op, Value};
+use layer::{Layer, siblings};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use tensor::{DType, Expr, Result};
@@ -29,10 +29,6 @@ pub struct Family {
     /// The same for families that one choice suits equally.
     pub problem: String,
     pub dtype: DType,
-    /// The multiplications by zero that padding adds at the usual sizes.
-    pub padding_work: f64,
-    /// Whether the padded window is larger than any of the layers' own.
-    pub outgrows_all: bool,
     sources: Vec<Arc<str>>,
     /// For each layer, the first that has the same window.
     likes: Vec<usize>,
@@ -40,24 +36,19 @@ pub struct Family {
 
 impl Family {
     fn of(g: &Graph, layers: &[Layer]) -> Self {
-        let taps = |window: &[WindowAxis]| window.iter().map(|axis| axis.size as f64).product::<f64>();
         let sizes = |sizes: Vec<i64>| sizes.iter().map(i64::to_string).collect::<Vec<_>>().join("x");
-        let (input, common) = (g.operands(layers[0].product)[0], common_window(g, &Vec::from_iter(layers)));
+        let input = g.operands(layers[0].product)[0];
         let mut problem = format!("{} {}", sizes(g.shape(input).iter().map(Expr::usual).collect()), g.dtype(input));
-        let (mut firsts, mut likes, mut padding_work) = (HashMap::new(), Vec::new(), 0.0);
+        let (mut firsts, mut likes) = (HashMap::new(), Vec::new());
         for (position, layer) in layers.iter().enumerate() {
             let window = layer.window(g);
             let extent = window.iter().map(|axis| axis.size).chain([layer.width(g).usual()]);
             problem += &format!(" {}", sizes(extent.collect()));
             likes.push(*firsts.entry(window).or_insert(position));
-            let each_tap = g.ty(layer.product).element_count() * &g.shape(input)[g.rank(input) - 1];
-            padding_work += each_tap.usual() as f64 * (taps(&common) - taps(window));
         }
         Self {
             problem,
             dtype: g.dtype(input),
-            padding_work,
-            outgrows_all: !firsts.contains_key(&common[..]),
             sources: layers.iter().map(|layer| g.node(layer.product).source.clone()).collect(),
             likes,
         }

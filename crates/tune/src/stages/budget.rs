@@ -20,7 +20,7 @@ pub(super) fn share(deadline: Instant, parts: usize) -> Instant {
 pub(super) struct Budget {
     began: Instant,
     length: Duration,
-    /// What the first build took.
+    /// What a build takes when most of its kernels are in the cache.
     pub build: Duration,
 }
 

@@ -3,7 +3,7 @@
 use super::{Built, Decisions, Scheduler};
 use crate::records::Record;
 use crate::trial::{Trial, race};
-use compile::stages::Arrangement;
+use compile::stages::{Arrangement, Block, Survey};
 use compile::{Choices, Purpose, Schedule};
 use hardware::Target;
 use passes::Merge;
@@ -26,32 +26,32 @@ impl Entry {
 }
 
 impl Scheduler<'_> {
-    pub(super) fn entries(&mut self, all: impl IntoIterator<Item = (&'static str, Decisions)>) -> Result<Vec<Entry>> {
-        let all: Vec<_> = all.into_iter().collect();
-        let choices: Vec<_> = all.iter().map(|(_, decisions)| self.choices_with(decisions, Purpose::Use)).collect();
-        let built = all.into_iter().zip(self.build(choices)?);
-        Ok(built.map(|((name, decisions), built)| Entry { name, decisions, built }).collect())
+    /// In the order in which they must earn their place: the sequential schedule, the greedy one where it differs and
+    /// the search may overlap kernels too, those that are built, and those that were `found` last.
+    pub(super) fn finalists(&mut self, built: Vec<Entry>, found: Vec<(&'static str, Decisions)>) -> Result<Vec<Entry>> {
+        let overlaps = self.choices.search.concurrent && matches!(self.session.settings.target, Target::Cuda(_));
+        let plain = &[("sequential", Schedule::Sequential), ("greedy", Schedule::Greedy)][..1 + usize::from(overlaps)];
+        let choices = plain.iter().map(|&(_, schedule)| Choices { schedule, ..self.choices.clone() });
+        let choices = choices.chain(found.iter().map(|(_, decisions)| self.choices_with(decisions, Purpose::Use)));
+        let (mut engines, mut entries) = (self.build(choices.collect::<Vec<_>>())?.into_iter(), Vec::new());
+        for (&(name, schedule), engine) in plain.iter().zip(&mut engines) {
+            entries.push(Entry::new(name, self.plain_decisions(schedule, &engine.survey), engine));
+        }
+        entries.extend(built);
+        entries.extend(
+            found.into_iter().zip(engines).map(|((name, decisions), engine)| Entry::new(name, decisions, engine)),
+        );
+        Ok(entries)
     }
 
-    /// The sequential schedule, and the greedy one where it differs and the search may overlap kernels too.
-    pub(super) fn plain_schedules(&mut self) -> Result<Vec<Entry>> {
-        let overlaps = self.choices.search.concurrent && matches!(self.session.settings.target, Target::Cuda(_));
-        let all = &[("sequential", Schedule::Sequential), ("greedy", Schedule::Greedy)][..1 + usize::from(overlaps)];
-        let choices = self.choices;
-        let built = self.build(all.iter().map(|&(_, schedule)| Choices { schedule, ..choices.clone() }))?;
-        let entry = |(&(name, schedule), built): (&(_, _), Built)| {
-            let in_order = |block: &compile::stages::Block| {
-                Arrangement::in_order(block.units.len(), schedule == Schedule::Sequential)
-            };
-            let mut decisions = self.merge_decisions(&vec![Merge::Apart; self.families.len()]);
-            if choices.search.concurrent {
-                decisions.extend(
-                    self.block_decisions(&built.survey, &Vec::from_iter(built.survey.blocks.iter().map(in_order))),
-                );
-            }
-            Entry { name, decisions, built }
-        };
-        Ok(all.iter().zip(built).map(entry).collect())
+    /// The records with which the search gives another schedule.
+    fn plain_decisions(&self, schedule: Schedule, survey: &Survey) -> Decisions {
+        let mut decisions = self.merge_decisions(&vec![Merge::Apart; self.families.len()]);
+        if self.choices.search.concurrent {
+            let in_order = |block: &Block| Arrangement::in_order(block.units.len(), schedule == Schedule::Sequential);
+            decisions.extend(self.block_decisions(survey, &Vec::from_iter(survey.blocks.iter().map(in_order))));
+        }
+        decisions
     }
 
     /// Gives the winner, and the microseconds of each. All must give the first's answer.

@@ -16,7 +16,7 @@ mod tests;
 use crate::session::{Session, build_with};
 use budget::{Budget, share};
 use compile::stages::{Arrangement, Companies, Company, Survey};
-use compile::{Choices, Merging, Purpose, Schedule};
+use compile::{Choices, Merging, Progress, Purpose, Schedule, Settings};
 use draft::Draft;
 use finals::Entry;
 use hardware::Target;
@@ -25,6 +25,8 @@ use passes::{Family, Merge};
 use plan::EngineFile;
 use runtime::Rig;
 use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 use tensor::{Result, Tensor};
 
@@ -32,6 +34,8 @@ use tensor::{Result, Tensor};
 const LONGEST_IN_COMPANY: f64 = 20.0;
 /// An engine with a variant for each company costs about this many plain builds.
 const BUILDS_FOR_COMPANIES: u32 = 3;
+/// Packing the weights takes about twice as long as all that comes before compiling.
+const WARM_BUILD_OVER_GENERATING: u32 = 3;
 
 /// A configuration for each of some problems.
 type Decisions = BTreeMap<String, String>;
@@ -83,13 +87,13 @@ impl Scheduler<'_> {
         let merges = if has_stages { self.decide_merges(earlier)? } else { earlier };
         let merges = self.merge_decisions(&merges);
         if merges != mergers[0].decisions {
-            mergers.extend(self.entries([("merges", merges)])?);
+            let built = self.build([self.choices_with(&merges, Purpose::Use)])?.remove(0);
+            mergers.push(Entry::new("merges", merges, built));
         }
         let best = if mergers.len() > 1 { self.race(&mergers)?.0 } else { 0 };
-        let mut entries = self.plain_schedules()?;
-        let has_time = self.choices.search.concurrent && self.budget.allows_builds(2);
+        let has_time = self.choices.search.concurrent && self.budget.allows_builds(3);
         let staged = if has_time { self.schedule(&mergers[best])? } else { Vec::new() };
-        entries.extend(mergers.into_iter().chain(staged));
+        let entries = self.finalists(mergers, staged)?;
         self.keep_fastest(&entries)
     }
 
@@ -117,14 +121,26 @@ impl Scheduler<'_> {
     fn build(&mut self, all: impl IntoIterator<Item = Choices>) -> Result<Vec<Built>> {
         let (&Session { graph, settings, .. }, began) = (self.session, Instant::now());
         (settings.report)(self.budget.progress());
+        // Only compiling counts its steps.
+        let generated = OnceLock::new();
+        let report = &|progress: Progress| {
+            if progress.total > 0 {
+                generated.get_or_init(|| began.elapsed());
+            }
+        };
+        let build = |graph, settings: &Settings, path: &Path| {
+            compile::build_surveying(graph, &Settings { report, ..settings.clone() }, path)
+        };
         let built = std::thread::scope(|scope| {
-            let spawn = |choices| scope.spawn(move || build_with(graph, settings, choices, compile::build_surveying));
+            let spawn = |choices| scope.spawn(move || build_with(graph, settings, choices, build));
             let builds: Vec<_> = all.into_iter().map(spawn).collect();
             let built = builds.into_iter().map(|build| build.join().expect("building does not panic"));
             built.map(|built| built.map(|(file, survey)| Built { file, survey })).collect()
         });
         if self.budget.build.is_zero() {
-            self.budget.build = began.elapsed();
+            // The first build may have had to fill the cache.
+            let warm = generated.get().map_or(Duration::MAX, |&time| time * WARM_BUILD_OVER_GENERATING);
+            self.budget.build = began.elapsed().min(warm);
         }
         built
     }
@@ -167,7 +183,7 @@ impl Scheduler<'_> {
     }
 
     /// The merged model with the stages that the search finds, and with kernels that know their company.
-    fn schedule(&mut self, merged: &Entry) -> Result<Vec<Entry>> {
+    fn schedule(&mut self, merged: &Entry) -> Result<Vec<(&'static str, Decisions)>> {
         let (survey, search) = (&merged.built.survey, self.choices.search);
         let adapts = matches!(self.session.settings.target, Target::Cuda(_))
             && self.budget.allows_builds(2 + BUILDS_FOR_COMPANIES);
@@ -179,11 +195,12 @@ impl Scheduler<'_> {
         if survey.branching().next().is_none() {
             return Ok(Vec::new());
         }
-        let phases = if companies.is_empty() { 1 } else { 2 };
+        // Where kernels can make room for each other, that gains more than their order does.
+        let parts = if companies.is_empty() { 1 } else { 3 };
         let probe = self.build([self.choices_with(&merged.decisions, Purpose::TimingStages(companies))])?.remove(0);
         let (staged, accompanied) = self.measure(probe, |meter, budget| {
             let mut draft = Draft::new(meter.survey, budget.most_transitions(survey.units.len()));
-            draft.find_stages(meter, &search, share(budget.before_builds(2), phases))?;
+            draft.find_stages(meter, &search, share(budget.before_builds(2), parts))?;
             let staged = draft.arrangements();
             draft.find_companies(meter, budget.before_builds(2))?;
             Ok((staged, draft.arrangements()))
@@ -192,6 +209,6 @@ impl Scheduler<'_> {
             |found| merged.decisions.clone().into_iter().chain(self.block_decisions(survey, found)).collect();
         let mut found = vec![("stages", with_merges(&staged)), ("company", with_merges(&accompanied))];
         found.dedup_by(|a, b| a.1 == b.1);
-        self.entries(found)
+        Ok(found)
     }
 }
