@@ -132,3 +132,17 @@ fn a_record_that_is_no_schedule_of_its_block_is_passed_over() {
         assert_eq!(parse(bad), None, "{bad}");
     }
 }
+
+#[test]
+fn without_measurements_a_card_keeps_the_order_of_a_block_too_wide_to_search_whole() {
+    let is_kept = |width: usize| {
+        let load = |at: usize| Load { microseconds: 5.0 + at as f64, fill: 0.01, tasks: 1 };
+        let survey = Survey::new(
+            (0..width).map(|at| Unit { load: load(at), ..Unit::default() }).collect(),
+            std::iter::once(0..width),
+        );
+        survey.arrange(&Target::Cuda(hardware::Gpu::SM90), &Choices::default()).0
+            == [Arrangement::in_order(width, false)]
+    };
+    assert_eq!([4, 12].map(is_kept), [false, true]);
+}
