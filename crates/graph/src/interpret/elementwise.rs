@@ -1,9 +1,11 @@
 //! Elementwise operators, on one element and on tensors.
 
-use super::numbers::{from_singles, singles};
+use super::numbers::{from_singles, from_words, is_small_integer, singles, words};
 use crate::{Binary, Compare, Unary};
 use std::cmp::Ordering;
 use tensor::{DType, Result, Scalar, Tensor};
+
+const WHOLE_FROM: f32 = 8_388_608.0;
 
 impl Unary {
     /// The result for an element of `dtype`. Floats are not yet rounded to it.
@@ -65,7 +67,8 @@ impl Binary {
         Scalar::Int(result).cast(dtype)
     }
 
-    fn on_floats(self, a: f64, b: f64) -> f64 {
+    #[inline]
+    pub(super) fn on_floats(self, a: f64, b: f64) -> f64 {
         match self {
             Self::Add => a + b,
             Self::Sub => a - b,
@@ -107,6 +110,11 @@ fn is_single(x: &Tensor) -> bool {
 }
 
 pub(super) fn unary(op: Unary, x: &Tensor) -> Result<Tensor> {
+    if is_single(x) && op == Unary::Round {
+        // Adding 2²³ rounds a smaller float, where a CPU's baseline has no instruction for it.
+        let round = |x: f32| if x.abs() < WHOLE_FROM { (x.abs() + WHOLE_FROM - WHOLE_FROM).copysign(x) } else { x };
+        return from_singles(x.dtype(), x.shape(), singles(x)?.iter().map(|&x| round(x)).collect());
+    }
     if is_single(x) {
         return from_singles(x.dtype(), x.shape(), singles(x)?.iter().map(|&x| op.on_float(x.into()) as f32).collect());
     }
@@ -124,11 +132,8 @@ pub(super) fn binary(op: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         let pairs = a.bytes().iter().zip(b.bytes()).map(|(&a, &b)| usize::from(u16::from_le_bytes([a, b])));
         return Tensor::from_bytes(dtype, sizes, pairs.map(|pair| table[pair]).collect::<Vec<_>>());
     }
-    if dtype == DType::I32
-        && let Some(op) = on_words(op)
-    {
-        let (a, b) = (a.elements()?, b.elements()?);
-        return Tensor::new(sizes, a.iter().zip(b.iter()).map(|(&a, &b)| op(a, b)).collect());
+    if dtype == DType::I32 && op == Binary::Sub {
+        return from_words(dtype, sizes, words(a)?.iter().zip(words(b)?.iter()).map(|(a, b)| a.wrapping_sub(*b)));
     }
     if !is_single(a) {
         return Tensor::from_scalars(dtype, sizes, a.scalars().zip(b.scalars()).map(|(a, b)| op.apply(dtype, a, b)));
@@ -146,17 +151,6 @@ pub(super) fn binary(op: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
 
 fn decode(dtype: DType, byte: u8) -> Scalar {
     Scalar::from_bits(dtype, byte.into())
-}
-
-/// The operators that quantised weights go through, which are too many for [`Binary::apply`].
-fn on_words(op: Binary) -> Option<fn(i32, i32) -> i32> {
-    Some(match op {
-        Binary::Sub => i32::wrapping_sub,
-        Binary::And => |a, b| a & b,
-        Binary::Or => |a, b| a | b,
-        Binary::Shl => |a, b| a.unbounded_shl(b as u32),
-        _ => return None,
-    })
 }
 
 pub(super) fn compare(op: Compare, a: &Tensor, b: &Tensor) -> Result<Tensor> {
@@ -180,6 +174,13 @@ pub(super) fn cast(x: &Tensor, to: DType) -> Result<Tensor> {
         let table: Vec<_> = (0..=u8::MAX).map(|byte| decode(x.dtype(), byte).to_bits(to) as u32).collect();
         let words = Tensor::new(x.shape(), x.bytes().iter().map(|&byte| table[usize::from(byte)]).collect())?;
         return Tensor::from_bytes(to, x.shape(), words.bytes().clone());
+    }
+    if is_small_integer(to) && is_small_integer(x.dtype()) {
+        return from_words(to, x.shape(), words(x)?.iter().copied());
+    }
+    if is_small_integer(to) && is_single(x) {
+        let (least, most) = to.integer_range();
+        return from_words(to, x.shape(), singles(x)?.iter().map(|&x| (x as i32).max(least as i32).min(most as i32)));
     }
     if to.computed_as() == DType::F32 {
         return from_singles(to, x.shape(), singles(x)?);

@@ -30,6 +30,38 @@ pub(super) fn from_singles(dtype: DType, sizes: &[usize], values: Cow<[f32]>) ->
     }
 }
 
+/// Whether `i32` holds every value of the type.
+pub(super) fn is_small_integer(dtype: DType) -> bool {
+    dtype.is_integer() && (dtype.bits() < 32 || dtype == DType::I32)
+}
+
+/// For [small integers](is_small_integer), which are what quantised weights go through.
+pub(super) fn words(x: &Tensor) -> Result<Cow<'_, [i32]>> {
+    Ok(match (x.dtype().size(), x.dtype().is_signed_integer()) {
+        (1, true) => x.bytes().iter().map(|&byte| i32::from(byte as i8)).collect(),
+        (1, false) => x.bytes().iter().map(|&byte| i32::from(byte)).collect(),
+        (2, true) => x.elements::<i16>()?.iter().map(|&short| i32::from(short)).collect(),
+        (2, false) => x.elements::<u16>()?.iter().map(|&short| i32::from(short)).collect(),
+        _ => x.elements()?,
+    })
+}
+
+/// Wraps to a [small integer](is_small_integer).
+pub(super) fn from_words(dtype: DType, sizes: &[usize], words: impl Iterator<Item = i32>) -> Result<Tensor> {
+    let (unused, is_signed) = (32 - dtype.bits(), dtype.is_signed_integer());
+    let wrapped =
+        words.map(|word| if is_signed { word << unused >> unused } else { word & (u32::MAX >> unused) as i32 });
+    match dtype.size() {
+        1 => Tensor::from_bytes(dtype, sizes, wrapped.map(|word| word as u8).collect::<Vec<_>>()),
+        2 => Tensor::from_bytes(
+            dtype,
+            sizes,
+            wrapped.map(|word| (word as u16).to_le_bytes()).collect::<Vec<_>>().into_flattened(),
+        ),
+        _ => Tensor::new(sizes, wrapped.collect()),
+    }
+}
+
 /// What sums of products are kept in: `f64` for floats, and wrapping `i64` for integers.
 pub(super) trait Wide: Copy + Default {
     fn load(x: &Tensor) -> Result<Vec<Self>>;

@@ -2,9 +2,9 @@
 
 use super::elementwise::order;
 use super::indexing::repeat;
-use super::numbers::Wide;
+use super::numbers::{Wide, singles, words};
 use crate::Reduction;
-use tensor::{Result, Scalar, Tensor};
+use tensor::{DType, Result, Scalar, Tensor};
 
 fn row_length(x: &Tensor) -> usize {
     x.shape()[x.shape().len() - 1]
@@ -14,6 +14,16 @@ pub(super) fn reduce(reduction: Reduction, x: &Tensor, sizes: &[usize]) -> Resul
     let (dtype, op) = (x.dtype(), reduction.binary());
     let mut results = vec![reduction.identity(dtype); sizes.iter().product()];
     let targets = repeat(&(0..results.len()).collect::<Vec<_>>(), sizes, x.shape());
+    if dtype == DType::F32 {
+        let mut totals = vec![reduction.identity(dtype).as_f64(); results.len()];
+        targets.iter().zip(singles(x)?.iter()).for_each(|(&at, &x)| totals[at] = op.on_floats(totals[at], x.into()));
+        return f64::store(dtype, sizes, totals);
+    }
+    if dtype == DType::I32 && reduction == Reduction::Sum {
+        let mut totals = vec![0_i32; results.len()];
+        targets.iter().zip(words(x)?.iter()).for_each(|(&at, &x)| totals[at] = totals[at].wrapping_add(x));
+        return Tensor::new(sizes, totals);
+    }
     for (target, element) in targets.into_iter().zip(x.scalars()) {
         results[target] = op.apply(dtype, results[target], element);
     }
