@@ -146,7 +146,7 @@ impl Mapping {
     fn linear(
         site: &Site,
         sizes: Vec<Expr>,
-        located: &dyn Fn(&[Expr]) -> Option<(Array, Expr)>,
+        located: Located,
         layout: Layout,
     ) -> Option<Self> {
         let vars: Vec<_> = sizes.iter().map(|size| site.k.counter(size)).collect();
@@ -191,6 +191,9 @@ impl Mapping {
         })
     }
 }
+
+/// Locates an element by its coordinates.
+type Located<'a> = &'a dyn Fn(&[Expr]) -> Option<(Array, Expr)>;
 
 /// Locates an element by its batch index, its row's number and its position in the row.
 type MatrixElement<'a> = &'a dyn Fn(&[Expr], &Expr, &Expr) -> Option<(Array, Expr)>;

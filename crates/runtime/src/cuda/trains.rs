@@ -55,8 +55,8 @@ impl Track for Trains {
     }
 
     fn fill(&mut self, part: Range<usize>, byte: u8) -> Result<()> {
-        // SAFETY: the part is ours.
         self.on(part.clone(), |to, stream| {
+            // SAFETY: the part is ours.
             unsafe { sys::cuMemsetD8Async(to, byte, part.len(), stream) }.or_cannot(COPY)
         })
     }
