@@ -193,13 +193,12 @@ impl Device for Run<'_> {
             && let Some(member) = site.member
         {
             pending.push(launch, self.entries[launch.kernel as usize], call, member)?;
+            if !member.ends_stage {
+                return Ok(());
+            }
             let timings = self.timings.as_mut().map(|(timings, began)| (&mut timings[..], *began));
             // SAFETY: the caller vouched for each call, which the executor leaves alone until its launch comes again.
-            return if member.ends_stage {
-                unsafe { pending.run(self.scratch, &mut self.team, timings) }
-            } else {
-                Ok(())
-            };
+            return unsafe { pending.run(self.scratch, &mut self.team, timings) };
         }
         let start = self.timings.as_ref().map(|(_, began)| began.elapsed());
         // SAFETY: the caller vouches for the call, and the scratch memory was made for this engine's pool.
