@@ -13,6 +13,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +25,7 @@ from typing import Any
 
 from tables import table
 
-FINALISTS = 2
+FINALISTS = 4
 MOST_BEHIND = 1.03
 MOST_SLOWED = 1.02
 BURST_MS = 20
@@ -75,10 +76,12 @@ class Model:
         return subprocess.run(list(map(str, line)), stdout=subprocess.PIPE, text=True, check=True).stdout
 
     def candidates(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
+        """Return those whose estimates are near enough to the best, which comes first."""
+        found, best = defaultdict(list), dict[str, float]()
         for line in filter(None, self.call("inspect", "tuned", "--emit", "choices").splitlines()):
-            problem, configuration, _ = line.split(" | ")
-            found[problem].append(configuration)
+            problem, configuration, cycles = line.split(" | ")
+            if float(cycles) / self.args.within <= best.setdefault(problem, float(cycles)):
+                found[problem].append(configuration)
         return found
 
     def build(self, name: str, records: str, *options: object) -> Path:
@@ -94,24 +97,24 @@ class Model:
             yield Engine(process)
         engine.unlink()
 
-    def sweep(self, tuned: Engine, candidates: dict[str, list[str]], pairs: int) -> dict[str, dict[str, float]]:
+    def sweep(
+        self, tuned: Engine, candidates: dict[str, list[str]], pairs: int, jobs: int
+    ) -> dict[str, dict[str, float]]:
         """Return each configuration's time over the tuned one's. An engine tries one for every problem at once."""
         records = (self.folder / "tuned.txt").read_text()
         found: dict[str, dict[str, list[float]]] = {problem: defaultdict(list) for problem in candidates}
 
-        def build(number: int) -> Path:
+        turn = threading.Lock()
+
+        def attempt(number: int) -> None:
             picks = {problem: names[number % len(names)] for problem, names in candidates.items()}
             lines = (f"{self.args.arch} | {problem} | {pick} | 0 |\n" for problem, pick in picks.items())
-            return self.build(f"sweep{number}", records + "".join(lines))
+            with self.load(self.build(f"sweep{number}", records + "".join(lines))) as engine, turn:
+                for problem, ratio in engine.ratios(tuned, list(candidates), pairs).items():
+                    found[problem][engine.picks[problem]].append(ratio)
 
-        count = max(map(len, candidates.values()))
-        for first in range(0, count, self.args.jobs):
-            with ThreadPoolExecutor() as pool:
-                files = list(pool.map(build, range(first, min(first + self.args.jobs, count))))
-            for file in files:
-                with self.load(file) as engine:
-                    for problem, ratio in engine.ratios(tuned, list(candidates), pairs).items():
-                        found[problem][engine.picks[problem]].append(ratio)
+        with ThreadPoolExecutor(jobs) as pool:
+            list(pool.map(attempt, range(max(map(len, candidates.values())))))
         return {problem: {name: median(each) for name, each in known.items()} for problem, known in found.items()}
 
 
@@ -125,9 +128,10 @@ def study(model: Model) -> tuple[list[dict[str, str]], dict[str, str], bool]:
         shares = Counter(tuned.microseconds())
         problems = [problem for problem, _ in shares.most_common() if problem in candidates][: args.problems]
         others = {key: [name for name in candidates[key] if name != tuned.picks[key]] for key in problems}
-        swept = model.sweep(tuned, others, args.pairs)
+        others = {key: names for key, names in others.items() if names}
+        swept = model.sweep(tuned, others, args.pairs, args.jobs)
         finalists = {problem: sorted(known, key=known.__getitem__)[:FINALISTS] for problem, known in swept.items()}
-        finals = model.sweep(tuned, finalists, args.final_pairs)
+        finals = model.sweep(tuned, finalists, args.final_pairs, jobs=1)
         with model.load(model.build("untuned", "")) as untuned:
             whole = median(tuned.whole_ms() / untuned.whole_ms() for _ in range(args.final_pairs))
     rows, is_within = [], whole <= MOST_SLOWED
@@ -157,7 +161,8 @@ def main() -> None:
     parser.add_argument("--problems", type=int, default=5, help="for each model")
     parser.add_argument("--pairs", type=int, default=5, help="of runs, for each configuration")
     parser.add_argument("--final-pairs", type=int, default=25, help="of runs, for each finalist and the whole")
-    parser.add_argument("--jobs", type=int, default=1, help="engines that are built at once")
+    parser.add_argument("--jobs", type=int, default=1, help="engines built at once beside a timing; only for a GPU")
+    parser.add_argument("--within", type=float, default=float("inf"), help="sweep only estimates within this factor")
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     args = parser.parse_args(sys.argv[1:split])
     args.options = sys.argv[split + 1 :]
