@@ -76,6 +76,15 @@ impl Sum {
         Self { value, parts: value.abs(), ..sum }
     }
 
+    /// The sum up to each term.
+    pub fn running(terms: &[f64]) -> Vec<Self> {
+        let step = |sum: &mut Self, &term: &f64| {
+            *sum = sum.plus(Self::of_products([(term, 1.0)]));
+            Some(Self { parts: sum.value.abs(), ..*sum })
+        };
+        terms.iter().scan(Self::default(), step).collect()
+    }
+
     pub fn times(self, factor: f64) -> Self {
         Self {
             value: self.value * factor,

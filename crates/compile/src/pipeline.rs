@@ -4,8 +4,11 @@ use crate::{Choices, Merging, Variant};
 use graph::Graph;
 use hardware::Target;
 use passes::quantized::{Bytes, keep_blocks, keep_integers};
-use passes::{PIPELINE, Pass, align_channels, lower_precision, merge_siblings};
+use passes::{PIPELINE, Pass, align_channels, expand_sorts, lower_precision, merge_siblings};
 use tensor::{DType, Result};
+
+/// A GPU sorts so short a row in less time than it takes to rule out most of it.
+const SORTED_BY_ONE_BLOCK: i64 = 3584;
 
 type Run<'a> = Box<dyn Fn(&Graph) -> Result<Graph> + 'a>;
 
@@ -45,6 +48,8 @@ pub fn pipeline<'a>(target: &'a Target, narrow: Option<DType>, choices: &'a Choi
     if target.gpu().is_some() {
         add("align", Box::new(align_channels));
     }
+    let whole = if target.gpu().is_some() { SORTED_BY_ONE_BLOCK } else { 0 };
+    add("sorts", Box::new(move |graph| expand_sorts(graph, whole)));
     passes
 }
 

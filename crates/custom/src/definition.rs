@@ -1,10 +1,11 @@
 //! What a definition knows of its node, and what it has said so far.
 
 use crate::{Array, Attribute, Index, Operand, Term};
-use graph::{Builder, Reduction, Type, Value};
+use graph::{Builder, Reduction, Routine, Type, Value};
 use onnx::Call;
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use tensor::expr::Name;
 use tensor::{DType, Error, Expr, Result, Scalar, Var};
 
@@ -46,8 +47,17 @@ pub(crate) enum Variable {
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Leaf {
-    Read { array: usize, index: Vec<Expr>, fill: Option<Scalar> },
+    Read {
+        array: usize,
+        index: Vec<Expr>,
+        fill: Option<Scalar>,
+    },
     Position(Expr),
+    /// A result of the steps of the team whose row is this index.
+    Held {
+        team: usize,
+        number: usize,
+    },
 }
 
 pub(crate) struct Described {
@@ -59,6 +69,12 @@ pub(crate) struct Described {
 pub(crate) enum Origin {
     Input(usize),
     Stage(Formula),
+    /// `operands` are arrays.
+    Team {
+        routine: Arc<Routine>,
+        operands: Vec<usize>,
+        result: usize,
+    },
 }
 
 /// `axes` are numbers of variables: the result's, then those that are reduced.

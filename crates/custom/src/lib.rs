@@ -7,6 +7,7 @@
 
 mod array;
 mod definition;
+mod function;
 mod index;
 mod layout;
 mod lower;
@@ -14,12 +15,15 @@ mod operator;
 mod reads;
 mod schedule;
 mod stages;
+mod team;
 mod term;
 
 pub use array::Array;
 pub use definition::Definition;
+pub use function::{Combine, Function, Order};
 pub use index::{Index, Operand};
 pub use onnx::Attribute;
 pub use operator::{Operator, Registered};
 pub use schedule::{Schedule, Unit};
+pub use team::Team;
 pub use term::Term;

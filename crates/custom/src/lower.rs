@@ -3,7 +3,7 @@
 use crate::Schedule;
 use crate::definition::{Formula, Origin, State};
 use crate::reads::Draft;
-use graph::{Builder, Graph, Op, Step, Value};
+use graph::{Builder, Graph, Op, Routine, Step, Value};
 use hardware::Target;
 use onnx::Call;
 use std::sync::Arc;
@@ -26,6 +26,14 @@ pub(crate) fn lower(state: &State, call: &Call, schedules: Option<(&[Scheduler],
         let own: Vec<_> = schedulers.iter().filter(|(name, _)| *name == array.name).collect();
         let value = match (&array.origin, schedules.filter(|_| !own.is_empty())) {
             (Origin::Input(position), _) => Ok(inputs[*position].expect("only inputs that are there are described")),
+            (Origin::Team { routine, operands, result }, _) => {
+                let operands: Vec<_> = operands.iter().map(|&array| arrays[array]).collect();
+                match schedules.is_some_and(|(_, target)| target.gpu().is_some()) {
+                    true => g.primitive(graph::Primitive::Routine(Routine::clone(routine)), &operands),
+                    false => g.expand_routine(routine, &operands),
+                }
+                .map(|results| results[*result])
+            }
             (Origin::Stage(formula), None) => Draft::unscheduled(state, &arrays, &mut g, formula),
             (Origin::Stage(formula), Some((_, target))) => {
                 let axes = formula.axes.iter().map(|&axis| state.axis(axis)).collect();
@@ -45,7 +53,7 @@ fn find_stage<'a>(state: &'a State, name: &str, count: usize) -> Result<(usize, 
     let stages = || {
         state.arrays[..count].iter().enumerate().filter_map(|(position, array)| match &array.origin {
             Origin::Stage(formula) => Some((array.name.as_str(), (position, formula))),
-            Origin::Input(_) => None,
+            Origin::Input(_) | Origin::Team { .. } => None,
         })
     };
     stages().find(|(own, _)| *own == name).map(|(_, found)| found).ok_or_else(|| {

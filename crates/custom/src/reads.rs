@@ -140,6 +140,7 @@ impl<'a> Draft<'a> {
         let (array, index) = match leaf {
             Leaf::Position(expr) => return g.iota(&shape, |_| over_axes(state, axes, expr)),
             Leaf::Read { array, index, fill: None } => (*array, index),
+            Leaf::Held { .. } => unreachable!("no stage holds one"),
             Leaf::Read { .. } => {
                 return Err(Error::invalid("`at_or` takes no index that comes from data")
                     .help("clamp the position's term, read with `at`, and `select` the fill"));

@@ -6,6 +6,9 @@ use graph::{Op, Reduction, Type, Value};
 use std::collections::BTreeSet;
 use tensor::{DType, Error, Expr, Result};
 
+/// Stands among axes for a team's threads, which no stage can list.
+const WITHIN_TEAM: u32 = u32::MAX;
+
 macro_rules! reductions {
     ($($method:ident $reduction:ident $what:literal;)*) => {
         $(#[doc = concat!("A stage whose element at `axes` is ", $what)]
@@ -72,6 +75,8 @@ impl State {
             return Err(Error::invalid(format!("two of its axes are called {name:?}")).help("give each its own name"));
         }
         match self.leaves_behind(term).flat_map(|leaf| self.axes_behind(leaf)).find(|axis| !axes.contains(axis)) {
+            Some(WITHIN_TEAM) => Err(Error::invalid("its term depends on what only a team's threads hold")
+                .help("let that team `store` it, and read the array")),
             Some(stray) => Err(Error::invalid(format!("its term depends on the axis {:?}", self.axis(stray).0))
                 .help("list that axis, or reduce over it")),
             None => Ok(axes),
@@ -96,6 +101,7 @@ impl State {
         let exprs = match leaf {
             Leaf::Read { index, .. } => &index[..],
             Leaf::Position(expr) => std::slice::from_ref(expr),
+            Leaf::Held { .. } => return [WITHIN_TEAM].into(),
         };
         let of_expr = |expr: &Expr| match self.loaded(expr) {
             Some(term) => self.leaves_behind(term).flat_map(|leaf| self.axes_behind(leaf)).collect(),

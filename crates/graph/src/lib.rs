@@ -13,6 +13,7 @@ mod ir;
 mod nest;
 mod op;
 mod positional;
+mod primitive;
 mod prune;
 mod query;
 #[cfg(test)]
@@ -27,5 +28,6 @@ pub use ir::{Graph, Node, Port, Requirement, Type, Value};
 pub use nest::{Nest, Read, Source, Stage, Step, Unit, hides_axis};
 pub use op::*;
 pub use positional::Margins;
+pub use primitive::{Collective, Combiner, Order, Primitive, Routine};
 pub use query::constant_values;
 pub use verify::verify;

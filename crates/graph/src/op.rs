@@ -86,6 +86,9 @@ pub enum Op {
     /// Index expressions with a schedule. [`crate::Builder::expand`] gives their meaning.
     Nest(Arc<Nest>),
 
+    /// Its type is an empty placeholder.
+    Primitive(Arc<crate::Primitive>),
+
     /// Binds the symbol to its `i64` scalar operand, and gives that. Whatever mentions the symbol comes later.
     Bind(Var),
     /// `(condition, captured…)`: runs one branch on the captured operands. Its type is an empty placeholder.
@@ -98,7 +101,7 @@ pub enum Op {
     While {
         body: Arc<Graph>,
     },
-    /// One result of an `If` or a `While`. A dimension that is a symbol not yet bound is bound by it.
+    /// One result of a `Primitive`, an `If` or a `While`. A dimension that is a symbol not yet bound is bound by it.
     Result(usize),
 }
 
@@ -263,6 +266,7 @@ impl Op {
             Self::Normalize { .. } => "normalize",
             Self::Attention(_) => "attention",
             Self::Nest(_) => "nest",
+            Self::Primitive(_) => "primitive",
             Self::Bind(_) => "bind",
             Self::If { .. } => "if",
             Self::While { .. } => "while",
@@ -278,6 +282,11 @@ impl Op {
         }
     }
 
+    /// Whether it is no tensor itself, and is read only through [`Self::Result`].
+    pub fn has_results(&self) -> bool {
+        matches!(self, Self::Primitive(_) | Self::If { .. } | Self::While { .. })
+    }
+
     /// Whether each result element depends only on the operands' elements at the same index.
     pub fn is_elementwise(&self) -> bool {
         matches!(self, Self::Unary(_) | Self::Binary(_) | Self::Compare(_) | Self::Select | Self::Cast | Self::Bitcast)
@@ -288,6 +297,10 @@ impl Op {
         match self {
             Self::Symbolic(exprs) | Self::View(exprs) | Self::Pad(exprs) => exprs.iter().collect(),
             Self::Iota(expr) => vec![expr],
+            Self::Primitive(primitive) => match &**primitive {
+                crate::Primitive::CopyRanges { length } => vec![length],
+                _ => Vec::new(),
+            },
             Self::Nest(nest) => nest.exprs().collect(),
             Self::Gather(coordinates) | Self::Scatter { coordinates, .. } => coordinates
                 .iter()

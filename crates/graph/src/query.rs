@@ -19,7 +19,8 @@ pub fn constant_values(graph: &Graph) -> Vec<bool> {
 impl Node {
     /// Whether the node's value follows from its operands alone.
     pub fn is_closed(&self) -> bool {
-        !matches!(self.op, Op::Input(_) | Op::Bind(_) | Op::If { .. } | Op::While { .. } | Op::Result(_))
+        !matches!(self.op, Op::Input(_) | Op::Bind(_) | Op::Result(_))
+            && !self.op.has_results()
             && !self.exprs().any(|expr| expr.any_var(&mut |var| var.is_symbol()))
     }
 

@@ -12,6 +12,9 @@ fn need(holds: bool, otherwise: &'static str) -> Verdict {
 }
 
 pub(crate) fn check(op: &Op, operands: &[&Type], result: &Type) -> Result<()> {
+    if let Op::Primitive(primitive) = op {
+        primitive.result_types(operands)?;
+    }
     variables(op, operands, result).and_then(|()| rule(op, operands, result)).map_err(|fault| {
         let operands: Vec<_> = operands.iter().map(|ty| ty.to_string()).collect();
         Error::invalid(format!("{} of ({}) cannot give {result}: {fault}", op.name(), operands.join(", ")))
@@ -48,7 +51,7 @@ fn rule(op: &Op, operands: &[&Type], result: &Type) -> Verdict {
         same_shape()?;
     }
     match (op, operands) {
-        (Op::Input(_), []) | (Op::Cast | Op::Result(_), [_]) => Ok(()),
+        (Op::Input(_), []) | (Op::Cast | Op::Result(_), [_]) | (Op::Primitive(_), _) => Ok(()),
         (Op::Constant(tensor) | Op::Weight { tensor, .. }, []) => {
             need(tensor.dtype() == dtype, MIXED)?;
             need(tensor::shape::from_sizes(tensor.shape()) == shape, SHAPES)

@@ -38,13 +38,11 @@ fn verify_node(graph: &Graph, value: Value, bound: &mut HashSet<Name>) -> Result
     let types: Vec<_> = node.operands.iter().map(|&operand| graph.ty(operand)).collect();
     typing::check(&node.op, &types, &node.ty)?;
     if let Op::Result(position) = node.op {
-        let source = graph.op(node.operands[0]).subgraphs().into_iter().next();
-        let ty = source.and_then(|source| Some(source.ty(source.outputs().get(position)?.value)));
-        if !ty.is_some_and(|ty| ty.is_like(&node.ty)) {
+        if !graph.result_types(node.operands[0]).get(position).is_some_and(|ty| ty.is_like(&node.ty)) {
             return Err(Error::internal(format!("the operand has no result {position} like {}", node.ty)));
         }
-    } else if node.operands.iter().any(|&operand| !graph.op(operand).subgraphs().is_empty()) {
-        return Err(Error::internal("an `if` or a `while` is used as a tensor"));
+    } else if node.operands.iter().any(|&operand| graph.op(operand).has_results()) {
+        return Err(Error::internal("a node with several results is used as a tensor"));
     }
     node.op.subgraphs().into_iter().try_for_each(|subgraph| verify_within(subgraph, bound))?;
     bound.extend(node.binds());

@@ -13,6 +13,7 @@ mod gpu;
 pub mod maths;
 mod needs;
 mod offload;
+mod primitives;
 mod product;
 mod reduced;
 mod scheduled;
@@ -29,6 +30,9 @@ use tensor::Result;
 
 /// The kernels that carry out a job, in order.
 pub fn generate(job: &Job, target: &Target) -> Result<Vec<Generated>> {
+    if let Some(anchored) = job.anchored().filter(|anchored| primitives::handle(job.graph.op(anchored.anchor))) {
+        return primitives::generate(job, target.gpu(), anchored.anchor);
+    }
     match target {
         Target::Cpu(cpu) => cpu::generate(job, cpu),
         Target::Cuda(gpu) | Target::Portable(_, gpu) => gpu::generate(job, gpu),
@@ -39,6 +43,9 @@ pub fn generate(job: &Job, target: &Target) -> Result<Vec<Generated>> {
 pub fn reads(graph: &Graph, anchor: Value, position: usize, target: &Target) -> Reading {
     if let graph::Op::Nest(nest) = graph.op(anchor) {
         return scheduled::reads(nest, position);
+    }
+    if matches!(graph.op(anchor), graph::Op::Primitive(primitive) if position < primitive.tables()) {
+        return Reading::Viewed;
     }
     match target {
         Target::Cpu(_) => cpu::reads(graph, anchor, position),

@@ -15,12 +15,14 @@ mod rebuild;
 mod residual;
 mod rewrite;
 mod simplify;
+mod sort;
 #[cfg(test)]
 mod tests;
 
 pub use align::align_channels;
 pub use merge::{Family, Merge, families, merge_siblings};
 pub use precision::lower_precision;
+pub use sort::expand_sorts;
 
 use graph::Graph;
 use rewrite::rewrite;

@@ -109,7 +109,7 @@ impl Rewriter<'_> {
         }
         let is_channels_last = match node.op {
             Op::Conv { .. } | Op::Pool { .. } => true,
-            Op::Attention(_) | Op::If { .. } | Op::While { .. } => false,
+            Op::Attention(_) | Op::Primitive(_) | Op::If { .. } | Op::While { .. } => false,
             _ => operands().any(|facts| facts.is_channels_last),
         };
         let product = match node.op {

@@ -44,6 +44,8 @@ pub(crate) struct Buffers<B> {
     /// Set before each run, to memory that outlives it.
     pub inputs: Vec<Span>,
     pub outputs: Vec<Output<B>>,
+    /// The caller's memory, which is used instead of the arena.
+    pub workspace: Option<Span>,
     placements: Vec<Placement<B>>,
     arena: B,
     arena_stamp: Stamp,
@@ -55,6 +57,7 @@ impl<B: Memory> Buffers<B> {
             inputs: vec![Span::EMPTY; plan.inputs.len()],
             outputs: plan.outputs.iter().map(|_| Output::default()).collect(),
             placements: plan.buffers.iter().map(|_| Placement::default()).collect(),
+            workspace: None,
             arena: B::default(),
             arena_stamp: Stamp::default(),
         }
@@ -84,6 +87,7 @@ impl<B: Memory> Buffers<B> {
         let memory = match home {
             Home::Input(input) => self.inputs[*input as usize],
             Home::Weights { .. } => device.weights(),
+            Home::Arena { .. } if self.workspace.is_some() => self.workspace.unwrap_or(Span::EMPTY),
             Home::Arena { .. } => {
                 if self.arena_stamp != symbols.stamp(Varies::WithShapes) {
                     device.reserve(&mut self.arena, symbols.values.size(&plan.arena_bytes)?)?;

@@ -147,10 +147,33 @@ impl Context {
         outputs: &[cuda::DeviceMemory],
         stream: *mut std::ffi::c_void,
     ) -> Result<Vec<Vec<usize>>> {
+        // SAFETY: the caller's promises are the same.
+        unsafe { self.enqueue_within(inputs, outputs, None, stream) }
+    }
+
+    /// Like [`Self::enqueue`], with the caller's memory as the arena if there is a `workspace`.
+    ///
+    /// # Safety
+    /// As there, with the workspace counted as an output.
+    pub unsafe fn enqueue_within(
+        &mut self,
+        inputs: &[(impl AsRef<str>, cuda::DeviceTensor)],
+        outputs: &[cuda::DeviceMemory],
+        workspace: Option<cuda::DeviceMemory>,
+        stream: *mut std::ffi::c_void,
+    ) -> Result<Vec<Vec<usize>>> {
         inputs::match_names(self.engine.plan(), inputs, &mut self.input_order)?;
         let runner = Runner::started(&mut self.runner, &self.engine)?.on_gpu()?;
         // SAFETY: the caller's promises are the same.
-        unsafe { runner.enqueue(&self.engine.0, &|input| &inputs[self.input_order[input]].1, outputs, stream.cast()) }
+        unsafe {
+            runner.enqueue(
+                &self.engine.0,
+                &|input| &inputs[self.input_order[input]].1,
+                outputs,
+                workspace,
+                stream.cast(),
+            )
+        }
     }
 
     /// Waits for the runs that were enqueued, and reports a check that failed in any of them.

@@ -128,6 +128,14 @@ impl Engine {
         tensor_operands.map_or(1.0, |dtype| gpu.tensor_speed_up(dtype))
     }
 
+    /// The arena's size for inputs of these types and shapes, one for each of the plan's.
+    pub fn workspace_bytes(&self, inputs: &[(DType, &[usize])]) -> Result<usize> {
+        let mut symbols = crate::symbols::Symbols::new(&self.plan().symbols);
+        crate::inputs::check_count(self.plan(), inputs.len())?;
+        crate::inputs::bind(&self.0, &|input| inputs[input], &mut symbols)?;
+        symbols.values.size(&self.plan().arena_bytes)
+    }
+
     pub fn context(&self) -> Context {
         Context::new(self.clone())
     }

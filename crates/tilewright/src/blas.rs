@@ -1,9 +1,8 @@
 //! Matrix products without a model.
 
-use crate::compiler::{Goal, open_cache};
+use crate::compiler::Goal;
 use crate::{DType, DeviceMemory, DeviceTensor, Error, Options, Result, Tensor};
 use catalogue::GemmCall;
-use compile::Settings;
 use std::ffi::c_void;
 
 /// How many kernels a [`Blas`] keeps loaded.
@@ -136,24 +135,11 @@ impl Blas {
     fn kernel(&mut self, call: GemmCall) -> Result<&mut runtime::Context> {
         let context = match self.kernels.iter().rposition(|(known, _)| *known == call) {
             Some(position) => self.kernels.remove(position).1,
-            None => self.compile(&call)?.context(),
+            None => self.goal.load(&call.graph()?, &self.options)?.context(),
         };
         self.kernels.drain(..self.kernels.len().saturating_sub(KEPT - 1));
         self.kernels.push((call, context));
         Ok(&mut self.kernels.last_mut().expect("one was added").1)
-    }
-
-    fn compile(&self, call: &GemmCall) -> Result<runtime::Engine> {
-        let (Goal { target, narrow, ptx, choices, .. }, cache) = (&self.goal, open_cache(&self.options)?);
-        let settings = Settings {
-            narrow: *narrow,
-            ptx: *ptx,
-            choices: choices.clone(),
-            cache: Some(&cache),
-            jobs: self.options.thread_count(),
-            ..Settings::new(*target)
-        };
-        self.options.load(catalogue::build(&call.graph()?, &settings)?)
     }
 }
 

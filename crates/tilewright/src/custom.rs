@@ -25,4 +25,6 @@
 //!
 //! `docs/custom-operators.md` has a tutorial, and the rules of each step.
 
-pub use ::custom::{Array, Attribute, Definition, Index, Operand, Operator, Schedule, Term, Unit};
+pub use ::custom::{
+    Array, Attribute, Combine, Definition, Index, Operand, Operator, Order, Schedule, Team, Term, Unit,
+};

@@ -1,7 +1,7 @@
 //! What the options say of the device that a build is for.
 
 use crate::{DType, Error, Options, Precision, Result, Target};
-use compile::{Choices, Libraries};
+use compile::{Choices, Libraries, Settings};
 use hardware::{Api, Cpu, Gpu};
 use runtime::cuda::Card;
 use runtime::portable::Adapter;
@@ -94,6 +94,20 @@ impl Goal {
             },
         };
         Self::device(options).map_or(typical, |(target, _)| target)
+    }
+
+    /// Builds a graph that is no model, and loads it. The cache keeps only its kernels.
+    pub fn load(&self, graph: &graph::Graph, options: &Options) -> Result<runtime::Engine> {
+        let cache = crate::compiler::open_cache(options)?;
+        let settings = Settings {
+            narrow: self.narrow,
+            ptx: self.ptx,
+            choices: self.choices.clone(),
+            cache: Some(&cache),
+            jobs: options.thread_count(),
+            ..Settings::new(self.target)
+        };
+        options.load(catalogue::build(graph, &settings)?)
     }
 
     /// Finds out, before any time goes into a build, that this machine lacks the device.

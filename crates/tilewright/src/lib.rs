@@ -39,6 +39,8 @@ mod options;
 #[cfg(feature = "compiler")]
 mod precision;
 #[cfg(feature = "compiler")]
+pub mod primitives;
+#[cfg(feature = "compiler")]
 mod refit;
 #[cfg(feature = "compiler")]
 mod tuning;

@@ -7,10 +7,11 @@ mod gemm;
 mod masked;
 pub(crate) mod matrices;
 mod reduce;
+mod rows;
 
 use crate::problem::Operation;
 
-pub static OPERATIONS: [Operation; 10] = [
+pub static OPERATIONS: [Operation; 16] = [
     gemm::GEMM,
     gemm::GROUPED,
     masked::SYRK,
@@ -21,4 +22,10 @@ pub static OPERATIONS: [Operation; 10] = [
     conv::CONV3D,
     attention::ATTENTION,
     reduce::REDUCE,
+    rows::SEGMENTS,
+    rows::SCAN,
+    rows::SELECT,
+    rows::SORT,
+    rows::TOP,
+    rows::HISTOGRAM,
 ];

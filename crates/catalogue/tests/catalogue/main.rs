@@ -59,6 +59,12 @@ fn every_graph_agrees_with_its_reference() {
         format!("conv3d size=3x5x4 {window} window=2x3x1 stride=1x2x1"),
         "attention batch=2 heads=4 kv-heads=1,2,4 queries=3 keys=3,5 head-size=4 causal=no,yes".into(),
         "reduce outer=2 length=7 inner=1,3 reduction=sum,min,max type=f32,int8".into(),
+        "scan rows=2 length=7 type=f32,int8".into(),
+        "reduce-segments rows=3 length=2".into(),
+        "select length=9".into(),
+        "sort rows=2 length=40 pairs=no,yes offsets=no,yes type=f16,int8".into(),
+        "top-k rows=2 length=40 k=3 type=f32,int8".into(),
+        "histogram rows=2 length=40 bins=5 type=f32,int8".into(),
     ] {
         for problem in problems(&line) {
             let instance = Instance::new(&problem, &HOPPER, Distribution::default(), 1).unwrap();

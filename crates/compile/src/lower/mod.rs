@@ -247,16 +247,19 @@ impl Lowering<'_> {
     }
 
     fn launch(&self, generated: Generated, producers: Vec<usize>) -> Action {
-        let Generated { kernel, arguments, title, sources, flops, bytes, .. } = generated;
+        let Generated { kernel, arguments, title, sources, flops, bytes, given, .. } = generated;
+        let formula = |expr: &Expr| {
+            self.formula(&given.as_ref().map_or(expr.clone(), |(symbol, value)| expr.with(symbol, *value)))
+        };
         let grid = match &kernel.grid {
             kernel::Grid::Cpu { tasks, scratch_bytes, .. } => {
-                plan::Grid::Cpu { tasks: self.formula(tasks), scratch_bytes: self.formula(scratch_bytes) }
+                plan::Grid::Cpu { tasks: formula(tasks), scratch_bytes: formula(scratch_bytes) }
             }
             kernel::Grid::Gpu(grid) => plan::Grid::Gpu(plan::GpuGrid {
-                blocks: self.formula(&grid.blocks),
+                blocks: formula(&grid.blocks),
                 threads: grid.shape.threads as u32,
                 shared_bytes: grid.shared_bytes as u32,
-                tensor_maps: grid.tensor_maps.iter().map(|map| map.map(|number| self.formula(number))).collect(),
+                tensor_maps: grid.tensor_maps.iter().map(|map| map.map(|number| formula(number))).collect(),
                 starts_early: kernel.starts_early(),
                 tensor_operands: kernel.tensor_operands(),
             }),
@@ -265,10 +268,10 @@ impl Lowering<'_> {
         Action::Launch(Launch {
             kernel: self.intern(&kernel),
             buffers: arguments,
-            dims: kernel.symbols.iter().map(|symbol| self.formula(&symbol.into())).collect(),
+            dims: kernel.symbols.iter().map(|symbol| formula(&symbol.into())).collect(),
             grid,
             checks: kernel.checks.clone(),
-            about: About { title, sources, flops: self.formula(&flops), bytes: self.formula(&bytes) },
+            about: About { title, sources, flops: formula(&flops), bytes: formula(&bytes) },
         })
     }
 

@@ -60,7 +60,8 @@ impl<'a> Scope<'a> {
         graph.inputs().iter().zip(inputs).for_each(|(port, &buffer)| self.place(port.value, buffer));
         let mut copies = Vec::new();
         for (port, &buffer) in graph.outputs().iter().zip(outputs) {
-            let made_here = matches!(self.fusion.role(port.value), Role::Computed | Role::Assembled);
+            let made_here = matches!(self.fusion.role(port.value), Role::Computed | Role::Assembled)
+                || graph.primitive_behind(port.value).is_some();
             if made_here && !self.placements.borrow().contains_key(&port.value) {
                 self.place(port.value, buffer);
             } else {
@@ -81,6 +82,11 @@ impl<'a> Scope<'a> {
     fn lower_value(&mut self, value: Value, results: &mut super::control::Results) -> Result<()> {
         match self.fusion.role(value) {
             Role::Inlined | Role::Constant => {}
+            Role::Computed if self.graph.op(value).has_results() => {
+                let results = self.graph.results_of(value);
+                let last = self.run_job(value, self.placement(results[results.len() - 1].1)?, false)?;
+                self.producers.extend(results.into_iter().map(|(_, result)| (result, last.into_iter().collect())));
+            }
             Role::Computed => {
                 let destination = match self.fusion.housing(value) {
                     Some(housing) => self.destination(housing.clone())?,
@@ -103,6 +109,7 @@ impl<'a> Scope<'a> {
                 self.producers.insert(value, writers.split_off(writers.len().saturating_sub(HORIZON)));
             }
             Role::External if matches!(self.graph.op(value), Op::Input(_)) => {}
+            Role::External if self.graph.primitive_behind(value).is_some() => {}
             Role::External => self.lower_control(value, results)?,
         }
         Ok(())
@@ -110,7 +117,8 @@ impl<'a> Scope<'a> {
 
     /// Gives the job's last launch. Each of its launches waits for the one before.
     fn run_job(&mut self, value: Value, destination: Placement, copies: bool) -> Result<Option<usize>> {
-        if self.graph.ty(value).element_count().is(0) {
+        let results = if self.graph.op(value).has_results() { self.graph.results_of(value) } else { vec![(0, value)] };
+        if results.iter().all(|&(_, result)| self.graph.ty(result).element_count().is(0)) {
             return Ok(None);
         }
         let (lowering, decided, mut variants) = (self.lowering, RefCell::new(None), Vec::new());
@@ -156,7 +164,7 @@ impl<'a> Scope<'a> {
         let mut producers: Vec<_> =
             requested.iter().filter_map(|value| self.producers.get(value)).flatten().copied().collect();
         if let Some(traces) = &self.lowering.traces {
-            traces.borrow_mut().push(Trace::of(&job, launches.clone(), &self.lowering.symbols)?);
+            traces.borrow_mut().extend(Trace::of(&job, launches.clone(), &self.lowering.symbols)?);
         }
         for (launch, piece) in (first..).zip(kernels) {
             let producers = std::mem::replace(&mut producers, vec![launch]);

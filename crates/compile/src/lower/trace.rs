@@ -1,7 +1,7 @@
 //! What each fused kernel is meant to compute, so that a run can be checked kernel by kernel.
 
 use super::symbols::Symbols;
-use graph::{Graph, Value};
+use graph::{Graph, Op, Value};
 use library::{Job, Placement};
 use passes::fusion::Role;
 use plan::SymbolId;
@@ -30,17 +30,23 @@ impl Trace {
         traces
     }
 
-    pub(super) fn of(job: &Job, launches: Range<usize>, symbols: &Symbols) -> Result<Self> {
+    /// Of a primitive's results, it takes the last. There is nothing to compare where some elements are unspecified.
+    pub(super) fn of(job: &Job, launches: Range<usize>, symbols: &Symbols) -> Result<Option<Self>> {
+        let made = match job.graph.op(job.value) {
+            Op::Primitive(primitive) if !primitive.fills_results() => return Ok(None),
+            Op::Primitive(_) => job.graph.results_of(job.value).pop().map_or(job.value, |(_, result)| result),
+            _ => job.value,
+        };
         let is_read = |value: Value| {
             job.fusion.role(value) != Role::Inlined
                 && !job.fusion.is_constant(value)
-                && (value != job.value || job.copies)
+                && (value != job.value && value != made || job.copies)
         };
-        let (graph, leaves) = job.graph.excerpt(job.value, &is_read);
+        let (graph, leaves) = job.graph.excerpt(made, &is_read);
         let inputs = leaves.into_iter().map(|leaf| job.memory.placement(leaf)).collect::<Result<Vec<_>>>()?;
         let addressing = inputs.iter().chain([&job.destination]).flat_map(|at| at.strides.iter().chain([&at.offset]));
         let vars = graph.values().flat_map(|value| graph.node(value).exprs()).chain(addressing).flat_map(Expr::vars);
         let symbols = vars.filter(Var::is_symbol).map(|var| (var.clone(), symbols.id(&var))).collect();
-        Ok(Self { launches, graph, inputs, output: job.destination.clone(), symbols })
+        Ok(Some(Self { launches, graph, inputs, output: job.destination.clone(), symbols }))
     }
 }

@@ -36,7 +36,7 @@ impl Builder {
         Ok(graph.outputs().iter().map(|port| copies[port.value.index()]).collect())
     }
 
-    fn with_results(&mut self, op: Op, operands: &[Value], results: Vec<Type>) -> Result<Vec<Value>> {
+    pub(crate) fn with_results(&mut self, op: Op, operands: &[Value], results: Vec<Type>) -> Result<Vec<Value>> {
         let node = self.add_node(op, operands, Type::new(DType::Bool, [Expr::ZERO]))?;
         results.into_iter().enumerate().map(|(position, ty)| self.add_node(Op::Result(position), &[node], ty)).collect()
     }

@@ -113,7 +113,7 @@ impl Builder {
                 _ => None,
             }
         };
-        let is_placeholder = !op.subgraphs().is_empty() || matches!(op, Op::Input(_) | Op::Result(_));
+        let is_placeholder = op.has_results() || matches!(op, Op::Input(_) | Op::Result(_));
         if is_placeholder { None } else { (0..count).map(element).collect() }
     }
 }

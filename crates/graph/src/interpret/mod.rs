@@ -4,6 +4,7 @@ mod elementwise;
 mod indexing;
 mod movement;
 mod numbers;
+mod primitives;
 mod products;
 mod rows;
 mod strided;
@@ -178,7 +179,7 @@ fn run_watched(
             }
         }
         results.push(step(node, operands, inputs, &mut symbols).map_err(|error| error.within(graph.describe(value)))?);
-        results[value.index()].iter().for_each(&mut *watch);
+        results[value.index()].iter().take(1).for_each(&mut *watch);
         if matches!(node.op, Op::Bind(_) | Op::Result(_)) {
             symbols.settle(&mut pending)?;
         }
@@ -186,7 +187,7 @@ fn run_watched(
     Ok(outputs().map(|value| results[value.index()][0].clone()).collect())
 }
 
-/// Gives one tensor, or all the results of an `If` or a `While`, which are then the operands of each `Result`.
+/// Gives one tensor, or all the results of a node that has several, which are then the operands of each `Result`.
 fn step(node: &Node, mut operands: Vec<Tensor>, inputs: &[Tensor], symbols: &mut Symbols) -> Result<Vec<Tensor>> {
     let tensor = match &node.op {
         Op::Input(position) => inputs[*position].clone(),
@@ -194,6 +195,7 @@ fn step(node: &Node, mut operands: Vec<Tensor>, inputs: &[Tensor], symbols: &mut
             symbols.bind(symbol, operands[0].get(0).as_i64())?;
             operands.swap_remove(0)
         }
+        Op::Primitive(primitive) => return primitives::evaluate(primitive, &operands, symbols),
         Op::If { then, otherwise } => {
             return run(if operands[0].get(0).is_true() { then } else { otherwise }, &operands[1..], symbols.clone());
         }

@@ -94,10 +94,6 @@ impl Nest {
     pub(crate) fn is_typed(&self, operands: &[&Type], result: &Type) -> bool {
         let is_sound = |(position, stage): (usize, &Stage)| {
             let (body, ports) = (&stage.body, stage.body.inputs());
-            let is_scalar = |value: Value| {
-                let op = body.op(value);
-                body.rank(value) == 0 && (op.is_elementwise() || matches!(op, Op::Input(_) | Op::Constant(_)))
-            };
             let fits = |read: &Read, input: Value| {
                 let exists = match read.source {
                     Source::Operand(operand) => operand < operands.len(),
@@ -108,7 +104,7 @@ impl Nest {
             };
             stage.rank <= stage.axes.len()
                 && body.outputs().len() == 1
-                && body.values().all(is_scalar)
+                && body.is_function()
                 && ports.len() == stage.reads.len()
                 && stage.reads.iter().zip(ports).all(|(read, port)| fits(read, port.value))
         };

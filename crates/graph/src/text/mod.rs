@@ -18,6 +18,7 @@
 mod cursor;
 mod nest;
 mod parse;
+mod primitive;
 mod print;
 
 use std::collections::HashMap;

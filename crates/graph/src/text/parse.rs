@@ -215,6 +215,7 @@ impl<'a> Parser<'a> {
                 Op::Attention(Attention { scale, mask, nan_to_zero: text.accept("nan_to_zero") })
             }
             "nest" => Op::Nest(Arc::new(super::nest::parse(text, &self.scope)?)),
+            "primitive" => Op::Primitive(Arc::new(super::primitive::parse(text, &self.scope)?)),
             "bind" => Op::Bind(self.scope.symbol(&text.expect("to").and_then(|()| text.symbol_name())?)),
             "if" => Op::If { then: subgraph(text)?, otherwise: subgraph(text)? },
             "while" => Op::While { body: subgraph(text)? },

@@ -118,6 +118,11 @@ impl<'a> Printer<'a> {
             Op::Nest(nest) => {
                 super::nest::print(nest, f, &|body, f| Printer::new(body, self.scope.clone(), self.depth + 1).graph(f))
             }
+            Op::Primitive(primitive) => {
+                let function =
+                    &|body: &Graph, f: &mut Formatter| Printer::new(body, Scope::default(), self.depth + 1).graph(f);
+                super::primitive::Printer { f, function }.primitive(primitive)
+            }
             Op::Bind(symbol) => write!(f, " to {symbol}"),
             _ => op.subgraphs().into_iter().try_for_each(|subgraph| {
                 f.write_str(" ")?;

@@ -5,16 +5,16 @@ mod generic;
 mod product;
 mod reduce;
 mod rows;
+mod scatter;
 mod scheduled;
 mod separable;
-mod sequential;
-mod sort;
 mod tile;
 mod transpose;
 mod vector;
 mod window;
 
 use crate::ceil_div;
+use crate::collective::Team;
 use crate::fused::{Generated, Job, Site, Summary};
 use crate::product::codes_behind;
 use crate::sliding::Sliding;
@@ -28,7 +28,7 @@ use tensor::{DType, Expr, Result};
 /// A task should outlast the cost of handing it to another thread.
 const MIN_TASK_CYCLES: i64 = 6000;
 /// Enough tasks to balance a few dozen threads.
-const PLENTY_OF_TASKS: i64 = 64;
+pub(crate) const PLENTY_OF_TASKS: i64 = 64;
 const CACHE_LINE: i64 = 64;
 /// Independent computations that stand side by side, to hide the latency of each step.
 const CHAINS: i64 = 4;
@@ -54,13 +54,11 @@ pub(crate) fn generate(job: &Job, cpu: &Cpu) -> Result<Vec<Generated>> {
         Op::Reduce { .. } => reduce::generate,
         Op::Softmax => rows::softmax,
         Op::Normalize { .. } => rows::normalize,
-        Op::Scan(_) => sequential::scan,
-        Op::ArgSort { .. } => sort::arg_sort,
-        _ if job.is_in_place(anchor)? => sequential::scatter,
+        _ if job.is_in_place(anchor)? => scatter::generate,
         _ => {
             let (data, shape) = (job.graph.operands(anchor)[0], job.graph.shape(anchor));
             let copy = kernel(&|core| generic::map(core, data, shape, &|site, at, lanes| site.load(data, at, lanes)))?;
-            return Ok(vec![copy, kernel(&|core| sequential::scatter(core, anchor))?]);
+            return Ok(vec![copy, kernel(&|core| scatter::generate(core, anchor))?]);
         }
     };
     Ok(vec![kernel(&|core| template(core, anchor))?])
@@ -79,6 +77,23 @@ pub(crate) fn reads(graph: &Graph, anchor: Value, position: usize) -> Reading {
         None if multiplies_codes && !is_image => Reading::Bytes,
         None => Reading::Computed,
     }
+}
+
+/// A kernel whose teams are single threads. `body` is given the team and the number of its task.
+pub(crate) fn kernel_of_tasks(
+    job: &Job,
+    tasks: &Expr,
+    body: impl for<'a> FnOnce(&'a Site<'a>, Team<'a>, Expr) -> Summary,
+) -> Result<Generated> {
+    Site::generate(job, |site| {
+        let k = &site.k;
+        k.scratch(DType::I64, plan::SCRATCH_HEADER / 8);
+        Ok(body(
+            site,
+            Team { k, subgroup: 1, block_threads: 1, thread: Expr::ZERO, size: 1, stride: 1 },
+            k.tasks(tasks),
+        ))
+    })
 }
 
 /// What every CPU template works with.
@@ -146,7 +161,7 @@ impl Core<'_> {
 }
 
 /// How many items of `cycles_each` a task should take, out of `count`.
-fn grain(count: i64, cycles_each: i64) -> i64 {
+pub(crate) fn grain(count: i64, cycles_each: i64) -> i64 {
     let tasks = (count.saturating_mul(cycles_each) / MIN_TASK_CYCLES).clamp(1, PLENTY_OF_TASKS);
     // A power of two divides evenly among the commonest numbers of threads.
     ceil_div(count.max(1), 1 << tasks.ilog2()).max(MIN_TASK_CYCLES / 2 / cycles_each.max(1))

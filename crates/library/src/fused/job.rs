@@ -4,7 +4,7 @@ use graph::{Graph, Type, Value};
 use kernel::Verified;
 use passes::fusion::{Anchored, Fusion, Role};
 use std::fmt::Display;
-use tensor::{Expr, Result, shape};
+use tensor::{Expr, Result, Var, shape};
 
 /// Where a value's elements lie in a buffer, counted in elements.
 #[derive(Clone, Debug, PartialEq)]
@@ -116,6 +116,7 @@ impl Job<'_> {
 }
 
 /// A kernel and what its launch needs.
+#[derive(Clone)]
 pub struct Generated {
     pub kernel: Verified,
     pub arguments: Vec<plan::Argument>,
@@ -125,4 +126,6 @@ pub struct Generated {
     pub bytes: Expr,
     /// Sizes that must stay within [`super::NARROW_LIMIT`], because the kernel indexes in 32 bits.
     pub narrow_counts: Vec<Expr>,
+    /// A symbol of the kernel's own, and its value in this launch. It lets several passes share their code.
+    pub given: Option<(Var, i64)>,
 }

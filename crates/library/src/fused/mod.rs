@@ -49,7 +49,9 @@ impl<'a> Site<'a> {
             nested: nested::Nested::default(),
             failure: RefCell::default(),
         };
-        site.output();
+        if !job.graph.op(job.value).has_results() {
+            site.output();
+        }
         site
     }
 
@@ -87,13 +89,7 @@ impl<'a> Site<'a> {
         let mut kernel = site.k.finish();
         let narrow_counts = width::choose(&mut kernel, counts);
         let kernel = kernel::verify(kernel).map_err(|error| error.within(format!("kernel {title}")))?;
-        Ok(Generated { kernel, arguments, title, sources, flops, bytes, narrow_counts })
-    }
-
-    /// The array for a buffer. The first is the kernel's output.
-    fn array(&self, buffer: plan::BufferId, dtype: DType) -> Array {
-        let is_first = self.arguments.borrow().is_empty();
-        self.argument(buffer, dtype, is_first)
+        Ok(Generated { kernel, arguments, title, sources, flops, bytes, narrow_counts, given: None })
     }
 
     /// The array for any buffer, such as one from [`Memory::temporary`].
@@ -112,7 +108,7 @@ impl<'a> Site<'a> {
     }
 
     pub fn output(&self) -> Array {
-        self.array(self.job.destination.buffer, self.graph.dtype(self.job.value))
+        self.argument(self.job.destination.buffer, self.graph.dtype(self.job.value), true)
     }
 
     pub fn is_constant(&self, value: Value) -> bool {
@@ -132,7 +128,7 @@ impl<'a> Site<'a> {
     /// The array for what [`Memory::constant`] has made.
     pub fn packed_at(&self, placement: &Placement, dtype: DType) -> Array {
         let known = self.arguments.borrow().len();
-        let array = self.array(placement.buffer, dtype);
+        let array = self.argument(placement.buffer, dtype, false);
         if self.arguments.borrow().len() > known {
             self.packed_bytes.replace_with(|bytes| &*bytes + self.job.memory.buffer(placement.buffer).bytes);
         }
@@ -156,7 +152,7 @@ impl<'a> Site<'a> {
                 self.failure.replace(Some(error));
                 Placement { buffer: MISSING, offset: Expr::ZERO, strides: Vec::new() }
             });
-            return Some((self.array(placement.buffer, dtype), placement.address(index)));
+            return Some((self.argument(placement.buffer, dtype, false), placement.address(index)));
         }
         let &operand = graph.operands(value).first()?;
         let widens = is_wider && *graph.op(value) == Op::Cast && graph.dtype(operand) == dtype;
@@ -166,6 +162,32 @@ impl<'a> Site<'a> {
     /// The value's elements in the type that they are computed in; a scalar if all lanes agree.
     pub fn load(&self, value: Value, index: &[Expr], lanes: &Lanes) -> Val {
         Evaluator::new(self, lanes).load(value, index)
+    }
+
+    /// Like [`Self::load`] for each value, but what they have in common is computed once.
+    pub fn load_each(&self, values: &[Value], index: &[Expr], lanes: &Lanes) -> Vec<Val> {
+        self.load_mixed(values, values.len(), index, lanes)
+    }
+
+    /// The value's elements as memory would hold them. Those that lie there keep every bit, a NaN's too.
+    pub fn load_stored(&self, value: Value, index: &[Expr], lanes: &Lanes) -> Val {
+        self.load_mixed(&[value], 0, index, lanes).remove(0)
+    }
+
+    /// Gives the first values as they are `computed`, and the others as they are stored.
+    pub fn load_mixed(&self, values: &[Value], computed: usize, index: &[Expr], lanes: &Lanes) -> Vec<Val> {
+        let evaluator = Evaluator::new(self, lanes);
+        let load = |(position, &value): (usize, &Value)| {
+            let dtype = self.graph.dtype(value);
+            if position < computed || convert::stored_as(dtype) == dtype.computed_as() && dtype.bits() >= 8 {
+                return evaluator.load(value, index);
+            }
+            match self.graph.as_scalar(value).is_none().then(|| self.locate(value, index)).flatten() {
+                Some((array, address)) => lanes.load(&self.k, array, &address),
+                None => convert::encode(&self.k, dtype, &evaluator.load(value, index)),
+            }
+        };
+        values.iter().enumerate().map(load).collect()
     }
 
     /// Like [`Self::load`] where the scalar `inside` holds. Elsewhere it gives `fill`, and `index` may be anything.

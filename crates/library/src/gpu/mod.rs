@@ -11,10 +11,8 @@ mod reduce;
 mod ring;
 mod rows;
 mod scalar_attention;
-mod scan;
 mod scatter;
 mod scheduled;
-mod sort;
 mod stage;
 mod teams;
 mod temporary;
@@ -29,6 +27,7 @@ use graph::{Graph, Op, Value};
 use hardware::Gpu;
 use kernel::{BlockShape, Builder, Instruction, Val};
 use passes::fusion::Reading;
+pub(crate) use teams::kernel_of_teams;
 use tensor::{DType, Error, Expr, Result, shape};
 
 pub(crate) fn generate(job: &Job, gpu: &Gpu) -> Result<Vec<Generated>> {
@@ -51,8 +50,6 @@ pub(crate) fn generate(job: &Job, gpu: &Gpu) -> Result<Vec<Generated>> {
         Op::Reduce { .. } => reduce::generate(job, gpu, anchor),
         Op::Softmax | Op::Normalize { .. } => Ok(vec![kernel(job, gpu, |device| rows::generate(device, anchor))?]),
         Op::Nest(nest) => scheduled::generate(job, gpu, anchor, nest),
-        Op::Scan(_) => scan::generate(job, gpu, anchor),
-        Op::ArgSort { .. } => sort::arg_sort(job, gpu, anchor),
         _ => scatter::generate(job, gpu, anchor),
     }
 }
@@ -79,13 +76,14 @@ fn kernel(job: &Job, gpu: &Gpu, template: impl FnOnce(&Device) -> Result<Summary
             .help("export the model in f32, or choose another target"));
     }
     if let kernel::Grid::Gpu(grid) = &generated.kernel.grid
-        && (grid.shape.threads > gpu.block_threads || grid.shared_bytes > gpu.block_shared_bytes)
+        && (grid.shape.threads > gpu.block_threads || grid.shared_bytes > gpu.shared_for_each(1))
     {
         let (title, threads, bytes) = (&generated.title, grid.shape.threads, grid.shared_bytes);
-        return Err(Error::internal(format!(
-            "{title} has blocks of {threads} threads and {bytes} bytes, too large for {}",
-            gpu.name
-        )));
+        let (name, most_threads, most_bytes) = (gpu.name, gpu.block_threads, gpu.shared_for_each(1));
+        return Err(Error::unsupported(format!(
+            "{title} has blocks of {threads} threads and {bytes} bytes, but {name} allows {most_threads} and {most_bytes}"
+        ))
+        .help("use smaller teams, or items of fewer fields"));
     }
     Ok(generated)
 }

@@ -3,12 +3,12 @@
 //! Updates that differ along an independent axis never meet, so threads take those axes. A thread goes through the
 //! others in order if they are short. Otherwise the updates are sorted by target, and a thread takes each target.
 
-use super::sort::Sorter;
 use super::{Device, generic, kernel};
 use crate::fused::{Generated, Job, Summary};
-use graph::{Coordinate, Graph, Op, Value};
+use crate::primitives::{Shop, Sorting};
+use graph::{Coordinate, Graph, Op, Order, Value};
 use hardware::Gpu;
-use kernel::{Lanes, Val};
+use kernel::Val;
 use tensor::{DType, Expr, Result, Shape, shape};
 
 /// Sorting costs about as much as this many updates one after another.
@@ -78,28 +78,42 @@ pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value) -> Result<Vec<Genera
         return Ok(kernels);
     }
 
-    let key_type = if shape::element_count(sizes).range().1 <= i32::MAX.into() { DType::I32 } else { DType::I64 };
-    let sorter = Sorter { rows: shape::element_count(&axes.distinct), length: steps.clone(), key_type };
-    let target = |device: &Device, row: &Expr, step: &Expr| {
-        let index = axes.index(&shape::unflatten(row, &axes.distinct), step);
-        Val::index(shape::flatten(&device.site.scatter_target(anchor, &index), sizes)).cast(key_type)
-    };
-    let sorted = sorter.items(job);
-    kernels.extend(sorter.generate(job, gpu, &target, &|device, item| sorted.put(device, item))?);
+    // One more than any target fits a key, so that all ones is none.
+    let (rows, bits) = (shape::element_count(&axes.distinct), shape::element_count(sizes).range().1.max(1).ilog2() + 1);
+    let types =
+        [bits > 32, steps.range().1 > u32::MAX.into()].map(|is_long| if is_long { DType::U64 } else { DType::U32 });
+    let shop = Shop::new(job, Some(gpu), "sort targets", &[rows.clone(), steps.clone()]);
+    let [keys, origins] = types.map(|dtype| shop.temporary(dtype, &rows * &steps));
+    Sorting {
+        rows: &rows,
+        length: &steps,
+        order: &Order::by_word(types[0], bits)?,
+        types: &types,
+        source: &|w, row, step, lanes| {
+            let target = |lane: &Expr| {
+                let index = axes.index(&shape::unflatten(row, &axes.distinct), &step.with(&lanes.var, lane));
+                Val::index(shape::flatten(&w.site.scatter_target(anchor, &index), sizes)).cast(types[0])
+            };
+            vec![lanes.one_by_one(w.k, types[0], target), w.k.keep(lanes.value(step).cast(types[1]))]
+        },
+        results: &[Some(keys), Some(origins)],
+    }
+    .run(&shop)?;
+    kernels.extend(shop.finish());
     kernels.push(kernel(job, gpu, |device| {
-        let (k, scalar) = (device.k, Lanes::scalar(device.k));
+        let (k, site) = (device.k, device.site);
         device.parallel(&[std::slice::from_ref(&steps), &axes.independent].concat(), |index| {
             let (rank, at) = (&index[0], &index[1..]);
             let distinct =
                 at.iter().zip(&axes.distinct).map(|(at, size)| if size.is(1) { Expr::ZERO } else { at.clone() });
             let row = shape::flatten(&distinct.collect::<Vec<_>>(), &axes.distinct);
-            let key = sorted.keys.load(device, &[row.clone(), rank.clone()], &scalar);
+            let key = keys.load(site, &row * &steps + rank);
             let shares_target = |rank: Expr| {
                 let inside = Val::index_within(&rank, &steps);
-                sorted.keys.load_or(device, &[row.clone(), rank], &scalar, &inside, &key.like(-1)).equals(&key)
+                k.choose(inside, || keys.load(site, &row * &steps + rank), || key.like(-1)).equals(&key)
             };
             let apply = |rank: &Expr| {
-                let step = sorted.positions.load(device, &[row.clone(), rank.clone()], &scalar);
+                let step = origins.load(site, &row * &steps + rank);
                 device.site.scatter(anchor, &axes.index(at, &k.index_of(step, 0, &steps - 1)));
             };
             if combine.is_none() {

@@ -1,10 +1,12 @@
 //! Gives each row of a problem to a team of threads.
 
-use super::{Device, ceil_div, roomy};
+use super::{Device, ceil_div, kernel, roomy};
 use crate::collective::Team;
+use crate::fused::{Generated, Job, Site, Summary};
+use crate::primitives::Crew;
 use hardware::Gpu;
-use kernel::Val;
-use tensor::Expr;
+use kernel::{BlockShape, Val};
+use tensor::{Expr, Result};
 
 /// Small teams share a block of this many threads.
 const SHARED_BLOCK: usize = 128;
@@ -36,6 +38,11 @@ impl TeamShape {
         Self { size, stride: (SHARED_BLOCK / size).max(LEAST_STRIDE).min(rows) }
     }
 
+    fn shared_block(&self) -> usize {
+        let span = self.size * self.stride;
+        (SHARED_BLOCK / span).max(1) * span
+    }
+
     /// How many rounds the team needs for `count` items.
     pub fn rounds(&self, count: i64) -> i64 {
         ceil_div(count, self.size as i64)
@@ -53,13 +60,33 @@ pub(super) struct Seat<'a> {
 
 impl<'a> Device<'a> {
     /// Declares a grid with a team for each of `rows`.
-    pub(super) fn team_for_each(&self, rows: &Expr, TeamShape { size, stride }: TeamShape) -> Seat<'a> {
-        let span = size * stride;
-        let block_threads = (SHARED_BLOCK / span).max(1) * span;
+    pub(super) fn team_for_each(&self, rows: &Expr, team: TeamShape) -> Seat<'a> {
+        self.seat(rows, team, roomy(team.shared_block()))
+    }
+
+    fn seat(&self, rows: &Expr, TeamShape { size, stride }: TeamShape, shape: BlockShape) -> Seat<'a> {
+        let (span, block_threads) = (size * stride, shape.threads);
         let rows_in_block = block_threads / size;
-        let (block, thread) = self.k.blocks(rows.ceil_div(rows_in_block), roomy(block_threads));
+        let (block, thread) = self.k.blocks(rows.ceil_div(rows_in_block), shape);
         let row = block * rows_in_block + thread.floor_div(span) * stride + thread.modulo(stride);
         let team = Team { k: self.k, subgroup: self.gpu.lanes(), block_threads, thread, size, stride };
         Seat { team, owns_row: Val::index_below(&row, rows), row: self.k.keep_within(row.at_most(rows - 1), rows) }
     }
+}
+
+/// A kernel with a team for each of `rows`. `body` is given the team, its row, and whether that is its own.
+pub(crate) fn kernel_of_teams(
+    job: &Job,
+    gpu: &Gpu,
+    rows: &Expr,
+    crew: Crew,
+    body: impl for<'a> FnOnce(&'a Site<'a>, Team<'a>, Expr, Val) -> Summary,
+) -> Result<Generated> {
+    let team = TeamShape { size: crew.threads, stride: 1 };
+    let threads = if crew.shares { team.shared_block() } else { crew.threads };
+    kernel(job, gpu, |device| {
+        let seat = device.seat(rows, team, BlockShape { resident: Some(crew.resident), ..BlockShape::of(threads) });
+        device.await_inputs();
+        Ok(body(device.site, seat.team, seat.row, seat.owns_row))
+    })
 }

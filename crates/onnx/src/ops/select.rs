@@ -14,14 +14,16 @@ pub const OPS: &[OpDef] = &[
 /// The row-major positions of the elements that are not zero.
 pub fn true_positions(node: &Node, g: &mut Builder, x: Value) -> Result<Value> {
     let flags = g.flat(x)?;
-    let ([length], ones) = (g.dims(flags)?, formula(g, [flags], |[x]| x.cast(DType::Bool).cast(DType::I64))?);
-    let (ranks, total) = (g.scan(Reduction::Sum, ones)?, g.fold(Reduction::Sum, ones, &[0])?);
-    let count = node.read_back(g, total, "count", [0, (length.usual() + 1) / 2, length.range().1])?;
-    // The others are all put in one spare slot at the end.
-    let slots = formula(g, [ones, ranks], |[one, rank]| one.ne(0).select(rank - 1, total))?;
-    let (spare, positions) = (g.filled(DType::I64, 0, &[&count + 1])?, g.positions(&length, DType::I64)?);
-    let packed = g.scatter(spare, positions, &[slots], None, |_| vec![Coordinate::Loaded])?;
-    g.narrow(packed, 0, 0, count)
+    let ([length], flags) = (g.dims(flags)?, g.cast(flags, DType::Bool)?);
+    if let Ok(known) = graph::evaluate_constant(g, flags) {
+        let positions: Vec<_> =
+            (0_i64..).zip(known.scalars()).filter(|(_, flag)| flag.is_true()).map(|(at, _)| at).collect();
+        return Ok(g.constant(Tensor::new(&[positions.len()], positions)?));
+    }
+    let positions = g.positions(&length, DType::I64)?;
+    let packed = g.primitive(graph::Primitive::Compact(Default::default()), &[flags, positions])?;
+    let count = node.read_back(g, packed[0], "count", [0, (length.usual() + 1) / 2, length.range().1])?;
+    g.narrow(packed[1], 0, 0, count)
 }
 
 /// The index along each axis of `shape` that row-major positions stand for.

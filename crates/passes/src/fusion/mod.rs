@@ -24,7 +24,7 @@ pub enum Role {
     Inlined,
     /// Evaluated at build time.
     Constant,
-    /// Provided by the caller or by control flow.
+    /// Provided by the caller, by control flow or by a primitive.
     External,
     /// Made by a kernel.
     Computed,
@@ -101,7 +101,7 @@ impl Reach {
 }
 
 pub fn is_anchor(op: &Op) -> bool {
-    epilogue::takes_epilogue(op) || matches!(op, Op::Scan(_) | Op::ArgSort { .. } | Op::Scatter { .. })
+    epilogue::takes_epilogue(op) || matches!(op, Op::Scan(_) | Op::Primitive(_) | Op::Scatter { .. })
 }
 
 fn binds_symbols(op: &Op) -> bool {
@@ -217,7 +217,9 @@ impl Fusion {
             }
             let own = if self.roles[at] == Role::Inlined { reach[at] } else { Reach::Once { path: at, depth: 0 } };
             for (position, &operand) in graph.operands(value).iter().enumerate() {
-                let same_index = op.is_elementwise() || matches!(op, Op::Gather(_)) && position > 0;
+                let same_index = op.is_elementwise()
+                    || matches!(op, Op::Primitive(_))
+                    || matches!(op, Op::Gather(_)) && position > 0;
                 let reading = if is_anchor(op) { reads(graph, value, position) } else { Reading::Computed };
                 copied[operand.index()] |=
                     reading == Reading::Stored || reading == Reading::InRows && !lies_in_rows(graph, operand);

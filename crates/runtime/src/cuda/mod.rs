@@ -36,6 +36,10 @@ impl DeviceTensor {
         Self { address, dtype, shape: shape.into() }
     }
 
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
     pub fn dtype(&self) -> DType {
         self.dtype
     }
@@ -56,5 +60,9 @@ impl DeviceMemory {
     /// `address` is a device pointer, at a multiple of 16. There may be more `bytes` than the output needs.
     pub fn new(address: u64, bytes: usize) -> Self {
         Self { address, bytes }
+    }
+
+    pub fn address(&self) -> u64 {
+        self.address
     }
 }

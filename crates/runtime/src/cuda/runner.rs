@@ -28,7 +28,8 @@ struct Replay {
     graph: Rc<Graph>,
     shapes: Stamp,
     inputs: Vec<Span>,
-    outputs: Vec<Option<Span>>,
+    /// The outputs, then the workspace.
+    lent: Vec<Option<Span>>,
 }
 
 pub(crate) struct Runner {
@@ -107,6 +108,7 @@ impl Runner {
     ) -> Result<T> {
         inputs::bind_tensors(engine, inputs, &mut self.executor.symbols)?;
         self.executor.buffers.outputs.iter_mut().for_each(|output| output.lent = None);
+        self.executor.buffers.workspace = None;
         // SAFETY: the stream is ours.
         unsafe { self.move_to(self.stream.handle) }?;
         let result = self.upload(engine, inputs).and_then(|()| submit(self));
@@ -133,6 +135,7 @@ impl Runner {
         engine: &Loaded,
         inputs: &dyn Fn(usize) -> &'a DeviceTensor,
         outputs: &[DeviceMemory],
+        workspace: Option<DeviceMemory>,
         stream: sys::CUstream,
     ) -> Result<Vec<Vec<usize>>> {
         let (plan, _current) = (engine.file.plan(), self.card.enter()?);
@@ -151,6 +154,8 @@ impl Runner {
         for ((output, port), memory) in buffers.outputs.iter_mut().zip(&plan.outputs).zip(outputs) {
             output.lent = Some(lend("output", port, memory.address, memory.bytes)?);
         }
+        let needed = symbols.values.size(&plan.arena_bytes)?;
+        buffers.workspace = workspace.map(|memory| lend_workspace(memory, needed)).transpose()?;
         // SAFETY: the caller vouches for the stream.
         unsafe { self.move_to(stream) }?;
         let result = self.check_constants(engine).and_then(|()| self.execute(engine, Observers::default()));
@@ -191,19 +196,19 @@ impl Runner {
         let (buffers, shapes) = (&self.executor.buffers, self.executor.symbols.stamp(Varies::WithShapes));
         let Observers { timings, watcher } = observers;
         let is_plain = timings.is_none() && watcher.is_none();
-        let lent = || buffers.outputs.iter().map(|output| output.lent);
+        let lent = || buffers.outputs.iter().map(|output| output.lent).chain([buffers.workspace]);
         if let Some(replay) = self.replay.as_ref().filter(|_| is_plain)
             && (replay.shapes, &replay.inputs) == (shapes, &buffers.inputs)
-            && lent().eq(replay.outputs.iter().copied())
+            && lent().eq(replay.lent.iter().copied())
         {
             // SAFETY: no memory has moved since the graph was last submitted.
             return unsafe { replay.graph.launch(self.queue.stream) };
         }
-        let (inputs, outputs) = (buffers.inputs.clone(), lent().collect());
+        let (inputs, lent) = (buffers.inputs.clone(), lent().collect());
         self.replay = None;
         let mut run = self.queue.begin(&engine.program, timings)?;
         self.executor.execute(engine, &mut run, watcher)?;
-        self.replay = run.finish()?.filter(|_| is_plain).map(|graph| Replay { graph, shapes, inputs, outputs });
+        self.replay = run.finish()?.filter(|_| is_plain).map(|graph| Replay { graph, shapes, inputs, lent });
         Ok(())
     }
 
@@ -230,6 +235,14 @@ fn lend(role: &str, port: &Port, address: u64, bytes: usize) -> Result<Span> {
             port.name
         );
         return Err(Error::invalid(cause).help("give it an allocation of its own, which is always aligned"));
+    }
+    Ok(span_at(address, bytes))
+}
+
+fn lend_workspace(DeviceMemory { address, bytes }: DeviceMemory, needed: usize) -> Result<Span> {
+    if needed > 0 && (bytes < needed || address == 0 || !address.is_multiple_of(plan::ALIGNMENT as u64)) {
+        return Err(Error::invalid(format!("the workspace has {bytes} bytes at {address:#x}"))
+            .help(format!("give it {needed} bytes at a multiple of {}", plan::ALIGNMENT)));
     }
     Ok(span_at(address, bytes))
 }

@@ -88,7 +88,7 @@ impl Machine<'_> {
         let (address, latest) = self.update((warp, lane), array, at, |old| old)?;
         let Posts { histories, random } = &mut self.posts;
         // Every other block finds most words a step behind, and so must look far back.
-        let lag = if self.first_block % 2 == 0 { RARELY } else { 2 };
+        let lag = if self.first_block.is_multiple_of(2) { RARELY } else { 2 };
         let seen = histories.get(&place(address)).map_or(latest, |history| match () {
             () if random.u32(..RARELY) == 0 => history[0],
             () if random.u32(..lag) != 0 => history[(history.len() - 2).max(1)],

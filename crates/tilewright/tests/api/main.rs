@@ -4,6 +4,7 @@ mod blas;
 mod custom;
 mod models;
 mod on_card;
+mod primitives;
 mod variants;
 
 use std::path::Path;

@@ -5,7 +5,7 @@ use crate::print::Printer;
 use crate::print::lanewise::swizzle_of;
 use crate::print::simt::memory::{pointer, shared_byte, unswizzled};
 use crate::print::simt::{atomic_add, from_lane, vectors};
-use kernel::{Element, Form, GpuGrid, GroupOperand, Instruction, Scope};
+use kernel::{Compare, Element, Form, GpuGrid, GroupOperand, Instruction, Kind, Scope};
 use tensor::{DType, Expr};
 
 /// Collects the operands of one `asm` statement. Outputs must be added first.
@@ -133,7 +133,13 @@ pub(super) fn print(p: &mut Printer, grid: &GpuGrid, instruction: &Instruction) 
         }
         Instruction::WaveMma { .. } => unreachable!("kernels are generated for their target"),
         Instruction::Ballot { into, condition } => {
-            return format!("v{into} = __ballot_sync(0xffffffff, {});", p.value(condition));
+            // Shown the test of a bit, the compiler writes it in two ways, and so takes twice the instructions.
+            let tested = match condition.kind() {
+                Kind::Compare(Compare::Ne, word, zero) if word.dtype() == DType::U32 && *zero == word.like(0) => word,
+                _ => condition,
+            };
+            let text = "{.reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, 0xffffffff;}";
+            return format!(r#"asm volatile("{text}" : "=r"(v{into}) : "r"({}));"#, p.value(tested));
         }
         Instruction::AtomicAdd { into, to, value } => return atomic_add(p, *into, to, value),
         Instruction::Post { to, value } => {

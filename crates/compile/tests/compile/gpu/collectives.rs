@@ -1,7 +1,7 @@
 //! Reductions and scans with an operator that does not commute, at each width of subgroup.
 
 use kernel::{BlockShape, Builder, Scope, Val};
-use library::collective::{Operator, Team};
+use library::collective::{Item, Operator, Team, Tile};
 use simulator::{Device, Memory};
 use tensor::DType;
 
@@ -9,8 +9,8 @@ use tensor::DType;
 struct Compose;
 
 impl Operator for Compose {
-    fn combine(&self, k: &Builder, earlier: &Val, later: &Val) -> Val {
-        k.keep(Val::pack(vec![earlier.lane(0) * later.lane(0), earlier.lane(1) * later.lane(0) + later.lane(1)]))
+    fn combine_items(&self, k: &Builder, earlier: &[Val], later: &[Val]) -> Item {
+        vec![k.keep(&earlier[0] * &later[0]), k.keep(&earlier[1] * &later[0] + &later[1])]
     }
 
     fn commutes(&self) -> bool {
@@ -29,11 +29,14 @@ fn run(subgroup: usize, size: usize, stride: usize, values: &[[u32; 2]]) -> Vec<
         [0, 1].map(|position| k.array(DType::U32, Scope::Argument { position, written: position == 1 }));
     let (_, thread) = k.blocks(1, BlockShape::of(block_threads));
     let team = Team { k: &k, subgroup, block_threads, thread: thread.clone(), size, stride };
-    let value = k.load(input, &thread * 2, 2);
-    let start = k.keep(Val::pack([3, 5].map(|number| Val::index(number).cast(DType::U32)).into()));
-    let (before, total) = team.scan(&Compose, &start, &value);
-    for (at, result) in [team.reduce(&Compose, &value), before, total].into_iter().enumerate() {
-        k.store(output, (&thread * 3 + at) * 2, result);
+    let items = [(0..2).map(|field| k.load(input, &thread * 2 + field, 1)).collect::<Item>()];
+    let [identity, start] = [[1, 0], [3, 5]].map(|pair| pair.map(|number| Val::index(number).cast(DType::U32)));
+    let tile = Tile { team: team.clone(), chunks: 1, lanes: 1 };
+    let prefixes = tile.prefixes(&Compose, &identity, &items);
+    let [before, _] = tile.running(&Compose, &start, &prefixes, &items).remove(0);
+    let total = Compose.combine_items(&k, &start, &prefixes.total);
+    for (at, result) in [team.reduce_each(&Compose, &items[0]), before, total].into_iter().enumerate() {
+        k.store(output, (&thread * 3 + at) * 2, Val::pack(result));
     }
 
     let bytes: Vec<_> = values.as_flattened().iter().flat_map(|word| word.to_le_bytes()).collect();

@@ -1,29 +1,13 @@
-//! Operators whose steps depend on each other: scans and scatters.
+//! Scatters.
 
-use super::reduce::for_rows;
 use super::{Core, with_last};
 use crate::fused::Summary;
-use crate::maths;
 use graph::{Coordinate, Op, Value};
-use kernel::{Lanes, Ty, Val};
+use kernel::Lanes;
 use tensor::{Expr, Result, Var, shape};
 
-pub(super) fn scan(core: &Core, anchor: Value) -> Result<Summary> {
-    let Op::Scan(reduction) = core.graph.op(anchor) else { unreachable!("dispatched on the operator") };
-    let (k, input, dtype) = (core.k, core.graph.operands(anchor)[0], core.graph.dtype(anchor));
-    let scalar = Lanes::scalar(k);
-    for_rows(core, anchor, 32, &|row| {
-        let total = k.mutable(Val::constant(Ty::new(dtype.computed_as(), 1), reduction.identity(dtype)));
-        k.repeat(row.length, |position| {
-            let index = row.at(&position);
-            k.set(&total, maths::binary(k, reduction.binary(), &total, &core.site.load(input, &index, &scalar)));
-            core.site.store(&index, &scalar, Val::clone(&total));
-        });
-    })
-}
-
 /// Applies the updates to a copy of the data, in order, on one thread.
-pub(super) fn scatter(core: &Core, anchor: Value) -> Result<Summary> {
+pub(super) fn generate(core: &Core, anchor: Value) -> Result<Summary> {
     let (k, graph, operands) = (core.k, core.graph, core.graph.operands(anchor));
     let Op::Scatter { coordinates, .. } = graph.op(anchor) else { unreachable!("dispatched on the operator") };
     let (sizes, axes) = (graph.shape(operands[1]), shape::axes(graph.shape(operands[1])));
