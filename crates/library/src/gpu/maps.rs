@@ -143,12 +143,7 @@ impl Mapping {
             .then(|| Self::linear(site, sizes, &located, Layout::Windows { lower, upper, steps }))?
     }
 
-    fn linear(
-        site: &Site,
-        sizes: Vec<Expr>,
-        located: Located,
-        layout: Layout,
-    ) -> Option<Self> {
+    fn linear(site: &Site, sizes: Vec<Expr>, located: Located, layout: Layout) -> Option<Self> {
         let vars: Vec<_> = sizes.iter().map(|size| site.k.counter(size)).collect();
         let at: Vec<_> = vars.iter().map(Expr::from).collect();
         let (array, mut offset) = located(&at)?;

@@ -7,6 +7,7 @@ use tensor::Result;
 
 /// More than most caches hold, and what every device can allocate and bind.
 const COPY_BYTES: usize = 128 << 20;
+const COPIES_AT_ONCE: usize = 16;
 const THREADS: u32 = 256;
 /// What a thread of a probe does: 512 rounds of 16 multiply-adds.
 const PROBE_FLOPS: f64 = 512.0 * 16.0 * 2.0;
@@ -26,8 +27,16 @@ pub(super) fn bandwidth<D: Driver>(
 ) -> Result<f64> {
     let mut memory = AddressSpace::new(device);
     let (from, to) = (memory.allocate(COPY_BYTES)?, memory.allocate(COPY_BYTES)?);
-    let seconds =
-        median_seconds::<D>(&mut device.queue()?, |queue| copy(queue, [memory.part(from.0)?, memory.part(to.0)?]))?;
+    let mut queue = device.queue()?;
+    let mut time = |copies: usize| {
+        let submit = |queue: &mut D::Queue| {
+            (0..copies).try_for_each(|_| copy(queue, [memory.part(from.0)?, memory.part(to.0)?]))
+        };
+        median_seconds::<D>(&mut queue, submit).map(|seconds| seconds / copies as f64)
+    };
+    // A card makes one copy sooner than the host submits the next.
+    let once = time(1)?;
+    let seconds = if once < PROBE_SECONDS { time(COPIES_AT_ONCE)? } else { once };
     Ok(2.0 * COPY_BYTES as f64 / seconds)
 }
 
