@@ -5,7 +5,8 @@
 
 use super::Printer;
 use super::simt::{self, Vendor};
-use kernel::{GpuGrid, Instruction, Scope, Stmt, Unary};
+use kernel::{GpuGrid, Instruction, Kernel, Kind, Scope, Stmt, Unary};
+use std::collections::HashSet;
 use tensor::DType;
 
 const PRELUDE: &str = "\
@@ -29,6 +30,23 @@ typedef struct __attribute__((may_alias)) { uint x; } uint1;
 ";
 
 pub(super) struct OpenCl;
+
+/// Whether a kernel stores to a `u32` of shared memory that it has loaded, as ranking does with its counters.
+fn updates_shared_words(kernel: &Kernel) -> bool {
+    let (mut loaded, mut updates) = (HashSet::new(), false);
+    Stmt::walk(&kernel.body, &mut |stmt| {
+        stmt.visit_values(&mut |ty, kind| match kind {
+            Kind::Load { array, offset, .. }
+                if ty.dtype == DType::U32 && matches!(kernel.arrays[array.id].scope, Scope::Shared { .. }) =>
+            {
+                loaded.insert((*array, offset.clone()));
+            }
+            _ => {}
+        });
+        updates |= matches!(stmt, Stmt::Store { array, offset, .. } if loaded.contains(&(*array, offset.clone())));
+    });
+    updates
+}
 
 impl Vendor for OpenCl {
     fn helper_qualifiers(&self) -> &'static str {
@@ -100,6 +118,9 @@ impl Vendor for OpenCl {
         }
         parameters.extend((!p.kernel.checks.is_empty()).then(|| "__global uint *status, uint tag".into()));
         let attribute = format!("__attribute__((reqd_work_group_size({}, 1, 1)))", shape.threads);
+        // PoCL 7.1 otherwise loses a thread's updates where two of them meet in one word.
+        let qualifier = if updates_shared_words(p.kernel) { "volatile " } else { "" };
+        let body = body.replace("(__local unsigned *)", &format!("({qualifier}__local unsigned *)"));
         format!("__kernel {attribute} void {name}({}) {{\n{locals}{body}}}\n", parameters.join(", "))
     }
 
