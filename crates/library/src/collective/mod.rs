@@ -107,11 +107,25 @@ impl Team<'_> {
         if groups == 1 {
             return item;
         }
+        if self.subgroup == 1 && groups > 2 * MOST_SERIAL_PARTIALS && groups.is_power_of_two() {
+            return self.reduce_in_two_rounds(operator, &item);
+        }
         let sharers = if groups > MOST_SERIAL_PARTIALS && groups.is_power_of_two() { near.min(groups) } else { 1 };
         let (each, board) = (groups / sharers, self.publish(&item, near));
         let partial = |at: usize| board.read(self.rank().modulo(sharers) * each + at);
         let share = (1..each).fold(partial(0), |total, at| operator.combine_items(self.k, &total, &partial(at)));
         self.butterfly(operator, &share, sharers)
+    }
+
+    /// Without shuffles, runs of members are combined first and then their totals, so that none reads every item.
+    fn reduce_in_two_rounds(&self, operator: &dyn Operator, item: &[Val]) -> Item {
+        let span = 1 << self.size.ilog2().div_ceil(2);
+        let combine = |board: Board, first: Expr, count: usize| {
+            let partial = |at: usize| board.read(&first + at);
+            (1..count).fold(partial(0), |total, at| operator.combine_items(self.k, &total, &partial(at)))
+        };
+        let run = combine(self.publish(item, 1), self.rank().floor_div(span) * span, span);
+        combine(self.publish(&run, span), Expr::ZERO, self.size / span)
     }
 
     /// How many members lie in one subgroup.
