@@ -19,21 +19,10 @@ use std::ops::Range;
 use tensor::{DType, Expr, Result, Var};
 
 /// Threads, items of each, and blocks on a multiprocessor, best first.
-const SHAPES: [(usize, usize, usize); 11] = [
-    (256, 32, 2),
-    (256, 28, 2),
-    (256, 36, 2),
-    (384, 20, 2),
-    (512, 16, 2),
-    (256, 16, 2),
-    (256, 8, 3),
-    (128, 12, 2),
-    (128, 4, 2),
-    (256, 1, 1),
-    (64, 2, 1),
-];
-/// The words of keys that a thread may hold.
-const KEY_REGISTERS: usize = 36;
+const SHAPES: [(usize, usize, usize); 8] =
+    [(256, 32, 2), (256, 28, 2), (256, 16, 2), (256, 8, 2), (128, 12, 2), (128, 4, 2), (256, 1, 1), (64, 2, 1)];
+/// The words of keys that a thread can hold without spilling: alone, beside other fields, and in a loop over tiles.
+const KEY_WORDS: [usize; 3] = [32, 28, 16];
 const CPU_DIGIT_BITS: u32 = 8;
 
 #[derive(Clone, Copy)]
@@ -62,7 +51,7 @@ pub(super) fn candidates(shop: &Shop, sorting: &Sorting) -> Vec<Config> {
         key_bytes + [DType::U32, DType::U64].iter().filter(|word| lacks(word)).map(|word| word.size()).sum::<usize>();
     let (near, radix) = (shop.subgroup(), 1 << digit_bits(shop.subgroup()));
     let mut shapes: Vec<_> = (SHAPES.into_iter())
-        .filter(|&(threads, items, _)| threads >= radix && items * key_bytes <= 4 * KEY_REGISTERS)
+        .filter(|&(threads, _, _)| threads >= radix)
         .filter(|&(threads, items, resident)| {
             let others = ranking_bytes(threads, near) + 5 * threads / near + 8 * radix + 128;
             shop.fits(threads, resident, threads * items * staged + others)
@@ -74,7 +63,11 @@ pub(super) fn candidates(shop: &Shop, sorting: &Sorting) -> Vec<Config> {
     let shaped = |looks_back| {
         shapes.iter().map(move |&(threads, items, resident)| Config { looks_back, threads, items, resident })
     };
-    [true, false].into_iter().filter(|&looks_back| !looks_back || shop.looks_back()).flat_map(shaped).collect()
+    let fits = |config: &Config| {
+        let words = KEY_WORDS[if config.looks_back { usize::from(!others.is_empty()) } else { 2 }];
+        (!config.looks_back || shop.looks_back()) && config.items * key_bytes <= 4 * words
+    };
+    [true, false].into_iter().flat_map(shaped).filter(fits).collect()
 }
 
 struct Radix<'a> {
