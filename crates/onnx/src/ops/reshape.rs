@@ -25,14 +25,18 @@ fn reshape(node: &Node, g: &mut Builder) -> Result<Outputs> {
     // For each axis, 1 if its size is to be inferred. An entry that is computed from shapes is a plain size.
     let mut inferred = Vec::new();
     for (axis, size) in wanted.iter_mut().enumerate() {
-        let is_special = is_data(size) || size.as_const().is_some();
+        let is_read = is_data(size);
+        let is_special = is_read || size.as_const().is_some();
         inferred.push(if is_special { is_negative(size) } else { Expr::ZERO });
         if is_special {
             g.require(size.at_most(0) + 1, || format!("the shape {given} has a size below -1"))?;
             let magnitude = node.settle(g, size.at_least(0) + &inferred[axis])?;
             let copied = from.get(axis).filter(|_| !allow_zero).unwrap_or(&Expr::ZERO);
             *size = is_negative(&(&magnitude - 1)) * copied + &magnitude;
-            *size = node.name_size(g, size.clone())?;
+            // A size that a constant 0 copies stays what it is, and so needs no read-back.
+            if is_read {
+                *size = node.name_size(g, size.clone())?;
+            }
         }
     }
     let count = inferred.iter().fold(Expr::ZERO, |count, flag| count + flag);
