@@ -13,7 +13,7 @@ mod scheduling;
 mod text;
 
 use clap::{Parser, Subcommand};
-use commands::{bench, build, check, devices, inspect, kernels, profile, refit, run, verify};
+use commands::{bench, build, check, devices, generate, inspect, kernels, profile, refit, run, verify};
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -45,6 +45,8 @@ enum Command {
     Profile(profile::Args),
     /// List, verify and time the catalogue's kernels
     Kernels(kernels::Args),
+    /// Stream text from a language model
+    Generate(generate::Args),
     /// Show what this machine offers
     Devices(devices::Args),
 }
@@ -77,6 +79,7 @@ fn main() -> ExitCode {
         Command::Inspect(args) => inspect::main(&args),
         Command::Profile(args) => profile::main(&args),
         Command::Kernels(args) => kernels::main(&args),
+        Command::Generate(args) => generate::main(&args),
         Command::Devices(args) => devices::main(&args),
     };
     let (status, message) = match outcome {

@@ -161,6 +161,14 @@ impl Shared {
         Ok(options)
     }
 
+    pub fn is_quiet(&self) -> bool {
+        self.quiet
+    }
+
+    pub fn calibrates(&self) -> bool {
+        self.calibrate.is_some()
+    }
+
     /// With the samples, if there are any. It calibrates on them, and says what came of it.
     pub fn options_for(&self, model: &onnx::Model) -> Outcome<Options> {
         let mut options = self.options()?;

@@ -7,7 +7,12 @@ use tensor::Error;
 
 /// Writes a result and a line break to standard output.
 pub fn print(text: impl Display) -> Outcome {
-    writeln!(io::stdout(), "{}", text.to_string().trim_end_matches('\n')).map_err(|error| match error.kind() {
+    print_piece(&format!("{}\n", text.to_string().trim_end_matches('\n')))
+}
+
+/// Writes part of a result at once.
+pub fn print_piece(text: &str) -> Outcome {
+    io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()).map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => Failure::OutputClosed,
         _ => Error::environment(format!("cannot write the results: {error}")).into(),
     })

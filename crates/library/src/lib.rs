@@ -10,6 +10,7 @@ pub mod collective;
 mod cpu;
 mod fused;
 mod gpu;
+mod lookup;
 pub mod maths;
 mod needs;
 mod offload;

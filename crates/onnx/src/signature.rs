@@ -18,6 +18,8 @@ pub struct ImportOptions {
     pub dims: BTreeMap<String, DimRange>,
     /// Shapes, by input, that give the usual sizes and leave the dimensions dynamic.
     pub examples: BTreeMap<String, Vec<usize>>,
+    /// Shapes in the caller's own symbols, by input. They take the place of the declared ones.
+    pub symbolic_shapes: BTreeMap<String, Vec<Expr>>,
     /// Values that inputs are taken to have.
     pub constants: BTreeMap<String, Tensor>,
     /// Those of [`crate::Contents::tensors`] that become [`graph::Op::Weight`]s.
@@ -110,6 +112,9 @@ impl ImportOptions {
         refuse_unknown("dynamic dimension", self.dims.keys(), &known)?;
         let input_type = |(input, dims): (&Declaration, &Vec<Dim>)| {
             let dtype = input.dtype()?;
+            if let Some(shape) = self.symbolic_shapes.get(&input.name) {
+                return Ok(Type::new(dtype, shape.clone()));
+            }
             if let Some(fixed) = self.fixed_shape(&input.name) {
                 return Ok(Type::new(dtype, shape::from_sizes(fixed)));
             }

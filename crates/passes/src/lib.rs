@@ -7,6 +7,7 @@ pub mod fusion;
 mod layout;
 mod merge;
 mod movement;
+pub mod paging;
 pub mod pattern;
 mod precision;
 pub mod quantized;

@@ -19,7 +19,7 @@ mod translate;
 
 pub use machine::launch;
 pub use memory::Memory;
-pub use steps::run;
+pub use steps::{Context, run};
 
 /// What the simulator needs to know of a GPU.
 #[derive(Clone, Copy, Debug)]

@@ -8,11 +8,33 @@ use tensor::{DType, Error, Result, Scalar, Tensor};
 
 /// Runs a GPU plan. `kernels` are in the order of [`Plan::kernels`].
 pub fn run(plan: &Plan, kernels: &[&Kernel], weights: &[u8], inputs: &[Tensor], device: Device) -> Result<Vec<Tensor>> {
-    let (symbols, memories) = (Bindings::new(&plan.symbols), vec![None; plan.buffers.len()]);
-    let mut run = Run { plan, kernels, weights, inputs, device, symbols, memories, tenants: Vec::new() };
-    run.bind_inputs()?;
-    run.steps(&plan.steps)?;
-    (0..plan.outputs.len() as u32).map(|position| run.output(position)).collect()
+    Context::default().run(plan, kernels, weights, inputs, device)
+}
+
+/// What one run of a plan leaves for the next: its [`Home::Heap`] buffers.
+#[derive(Default)]
+pub struct Context(Vec<Option<Memory>>);
+
+impl Context {
+    /// See [`run`].
+    pub fn run(
+        &mut self,
+        plan: &Plan,
+        kernels: &[&Kernel],
+        weights: &[u8],
+        inputs: &[Tensor],
+        device: Device,
+    ) -> Result<Vec<Tensor>> {
+        let (symbols, mut memories) = (Bindings::new(&plan.symbols), std::mem::take(&mut self.0));
+        memories.resize(plan.buffers.len(), None);
+        let mut run = Run { plan, kernels, weights, inputs, device, symbols, memories, tenants: Vec::new() };
+        run.bind_inputs()?;
+        run.steps(&plan.steps)?;
+        let outputs = (0..plan.outputs.len() as u32).map(|position| run.output(position)).collect();
+        let left = run.memories.into_iter().zip(&plan.buffers);
+        self.0 = left.map(|(memory, buffer)| memory.filter(|_| buffer.home == Home::Heap)).collect();
+        outputs
+    }
 }
 
 struct Run<'a> {

@@ -131,7 +131,7 @@ pub struct Imported {
     pub options: ImportOptions,
     pub signature: tensor::Signature,
     /// For a refittable engine.
-    contents: Option<Contents>,
+    pub(crate) contents: Option<Contents>,
 }
 
 pub fn import_options(options: &Options) -> ImportOptions {
@@ -140,6 +140,7 @@ pub fn import_options(options: &Options) -> ImportOptions {
         dims: options.dims.clone(),
         examples: options.examples.iter().map(|(name, example)| (name.clone(), example.shape().into())).collect(),
         constants: options.constants.clone(),
+        symbolic_shapes: BTreeMap::new(),
         replaceable: BTreeSet::new(),
         registry: (!options.operators.is_empty()).then(|| registry(options)),
     }

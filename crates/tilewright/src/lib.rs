@@ -27,8 +27,13 @@ mod blas;
 pub mod compiler;
 #[cfg(feature = "compiler")]
 pub mod custom;
+#[cfg(feature = "generate")]
+#[doc(hidden)]
+pub mod decoder;
 mod device;
 mod engine;
+#[cfg(feature = "generate")]
+mod generator;
 #[cfg(feature = "compiler")]
 #[allow(missing_docs, reason = "it is public only for the command line")]
 mod goal;
@@ -65,4 +70,9 @@ pub use {
     model::Model,
     options::Precision,
     tune::{LayerPrecision, PrecisionReport, Tuning},
+};
+#[cfg(feature = "generate")]
+pub use {
+    generate::{Finish, Sampling, SequenceId, Speed, Token, Tokenizer},
+    generator::{Generator, GeneratorOptions},
 };

@@ -4,6 +4,7 @@ pub mod bench;
 pub mod build;
 pub mod check;
 pub mod devices;
+pub mod generate;
 pub mod inspect;
 pub mod kernels;
 mod locate;

@@ -2,6 +2,7 @@ mod cache;
 mod commands;
 mod cuda;
 mod engines;
+mod generate;
 mod kernels;
 mod libraries;
 mod locate;

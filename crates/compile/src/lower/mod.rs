@@ -8,6 +8,7 @@ mod gaps;
 mod order;
 mod scope;
 mod staging;
+mod state;
 mod symbols;
 mod trace;
 mod units;
@@ -158,19 +159,14 @@ fn plan_for(
         units: RefCell::default(),
         traces: traced.then(RefCell::default),
     };
-    let ports = |ports: &[graph::Port], home: fn(u32) -> Home| -> (Vec<_>, Vec<_>) {
-        let port = |(position, port): (u32, &graph::Port)| {
-            let ty = graph.ty(port.value);
-            let shape = ty.shape.iter().map(|size| lowering.formula(size)).collect();
-            (
-                Port { name: port.name.clone(), dtype: ty.dtype, shape },
-                lowering.add_buffer(Some(home(position)), ty.bytes()),
-            )
-        };
-        (0..).zip(ports).map(port).unzip()
-    };
-    let (inputs, input_buffers) = ports(graph.inputs(), Home::Input);
-    let (outputs, output_buffers) = ports(graph.outputs(), Home::Output);
+    let (mut kept_inputs, mut kept_outputs) = (HashMap::new(), HashMap::new());
+    for (input, output) in state::states(graph) {
+        let buffer = lowering.add_buffer(Some(Home::Heap), graph.ty(graph.inputs()[input].value).bytes());
+        kept_inputs.insert(input, buffer);
+        kept_outputs.insert(output, buffer);
+    }
+    let (inputs, input_buffers) = lowering.ports(graph, graph.inputs(), Home::Input, &kept_inputs);
+    let (outputs, output_buffers) = lowering.ports(graph, graph.outputs(), Home::Output, &kept_outputs);
     let bodies = lowering.lower_bodies(graph, variants, [&input_buffers, &output_buffers])?;
     let Staged { steps, stages, places, survey, companies } = staging::stage(&lowering, bodies, variants);
 
@@ -239,6 +235,26 @@ impl Lowering<'_> {
         let mut buffers = self.buffers.borrow_mut();
         buffers.push(Request { home, bytes });
         buffers.len() as BufferId - 1
+    }
+
+    /// The plan's ports, and a buffer for each of the graph's. Those that are `kept` between runs have theirs already.
+    fn ports(
+        &self,
+        graph: &Graph,
+        ports: &[graph::Port],
+        home: fn(u32) -> Home,
+        kept: &HashMap<usize, BufferId>,
+    ) -> (Vec<Port>, Vec<BufferId>) {
+        let (mut listed, mut buffers) = (Vec::new(), Vec::new());
+        for (position, port) in ports.iter().enumerate() {
+            buffers.push(kept.get(&position).copied().unwrap_or_else(|| {
+                let (ty, home) = (graph.ty(port.value), home(listed.len() as u32));
+                let shape = ty.shape.iter().map(|size| self.formula(size)).collect();
+                listed.push(Port { name: port.name.clone(), dtype: ty.dtype, shape });
+                self.add_buffer(Some(home), ty.bytes())
+            }));
+        }
+        (listed, buffers)
     }
 
     fn temporary(&self, ty: &Type) -> BufferId {

@@ -56,7 +56,7 @@ pub(super) fn generate(core: &Core, anchor: Value) -> Result<Summary> {
     let seen = task.seen_keys(&Band::of(graph, anchor), TILES_PER_TASK * tile.rows);
     // With as many keys as queries, few queries are little work either way.
     let is_few = if queries == length { Val::boolean(false) } else { Val::index_below(queries, FEW_QUERIES + 1) };
-    k.branch(is_few, || task.one_by_one(), || task.in_tiles(&at[0], &tiles, &tile_range, tile.vectors, &seen));
+    k.branch(is_few, || task.one_by_one(&seen), || task.in_tiles(&at[0], &tiles, &tile_range, tile.vectors, &seen));
 
     Ok(Summary::of_attention(graph, anchor))
 }
@@ -127,23 +127,23 @@ impl Task<'_> {
         (first, count)
     }
 
-    fn one_by_one(&self) {
-        let (core, k, Sizes { length, depth, width }) = (self.core, self.core.k, self.sizes);
+    fn one_by_one(&self, seen @ (first_key, length): &(Expr, Expr)) {
+        let (core, k, Sizes { depth, width, .. }) = (self.core, self.core.k, self.sizes);
+        let among_all = |key: &Expr| first_key + key;
         let Scratch { packed_queries, scores, factors, .. } = self.scratch;
         k.range(&self.first, &self.end, |row| {
-            let start = (&row - &self.first) * depth;
+            let (start, first_score) = ((&row - &self.first) * depth, self.score_start(&row) + first_key);
             VectorProduct { core, vector: packed_queries, start, depth, columns: length }.multiply(
-                &|site, step, key, lanes| site.load(self.keys, &self.index(key, step), lanes),
-                &|lanes, key, sum| lanes.store(k, scores, &(self.score_start(&row) + key), sum * self.attention.scale),
+                &|site, step, key, lanes| site.load(self.keys, &self.index(&among_all(key), step), lanes),
+                &|lanes, key, sum| lanes.store(k, scores, &(&first_score + key), sum * self.attention.scale),
             );
-            self.exponentiate(&row, &(Expr::ZERO, length.clone()));
-            VectorProduct { core, vector: scores, start: self.score_start(&row), depth: length, columns: width }
-                .multiply(
-                    &|site, key, column, lanes| site.load(self.values, &self.index(key, column), lanes),
-                    &|lanes, column, sum| {
-                        core.site.store(&self.index(&row, column), lanes, sum * k.load(factors, &row - &self.first, 1));
-                    },
-                );
+            self.exponentiate(&row, seen);
+            VectorProduct { core, vector: scores, start: first_score, depth: length, columns: width }.multiply(
+                &|site, key, column, lanes| site.load(self.values, &self.index(&among_all(key), column), lanes),
+                &|lanes, column, sum| {
+                    core.site.store(&self.index(&row, column), lanes, sum * k.load(factors, &row - &self.first, 1));
+                },
+            );
         });
     }
 

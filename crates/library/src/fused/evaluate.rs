@@ -1,6 +1,7 @@
 //! Computes inlined values at an index.
 
 use super::Site;
+use crate::lookup::is_clamped;
 use crate::maths::{self, convert};
 use graph::{Binary, Graph, Op, Value};
 use kernel::{Builder, Lanes, Ty, Val};
@@ -95,10 +96,13 @@ impl<'a> Evaluator<'a> {
             }
             Op::Pad(exprs) => self.pad(value, index, &exprs.iter().map(|expr| expr.at(index)).collect::<Vec<_>>()),
             Op::Concat(_) => self.concat(value, index, &Housing::of_parts(graph, value)),
-            Op::Gather(_) if self.guard.as_const().is_none() => self
+            Op::Gather(_) if self.guard.as_const().is_none() && !is_clamped(graph, value) => self
                 .guarded(graph.dtype(value).computed_as(), || Self::new(self.site, self.lanes).compute(value, index)),
             Op::Gather(_) => match load_all(&operands[1..]) {
-                loaded if loaded.iter().any(|position| position.lanes() > 1) => self.one_by_one(value, index),
+                loaded if loaded.iter().any(|position| position.lanes() > 1) => {
+                    self.site.scattered_accesses.update(|count| count + 1);
+                    self.one_by_one(value, index)
+                }
                 loaded => self.load(operands[0], &self.site.coordinates(value, index, &loaded)),
             },
             _ => self.apply(value, &|operand| self.load(operand, index)),

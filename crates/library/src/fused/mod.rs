@@ -7,6 +7,7 @@ mod nested;
 mod summary;
 mod width;
 
+use crate::lookup::is_clamped;
 use crate::maths::{self, convert};
 use evaluate::Evaluator;
 pub(crate) use evaluate::elementwise;
@@ -331,6 +332,9 @@ impl<'a> Site<'a> {
                 return Some(expr.at(index));
             }
             let given = loaded.next()?;
+            if is_clamped(self.graph, node) {
+                return Some(k.index_of(given.clone(), 0, size - 1));
+            }
             let position = k.keep(given.lt(0_i64).select(&(given + Val::index(size)), given));
             let source = format!("{:?}", self.graph.node(node).source).replace("{}", "{ }");
             let message = format!("node {source}: index {{}} is out of range for axis {axis}, of size {size}");

@@ -22,6 +22,7 @@ mod window;
 
 use crate::ceil_div;
 use crate::fused::{Generated, Job, Site, Summary};
+use crate::lookup::gathers_rows;
 use crate::sliding::Sliding;
 use graph::{Graph, Op, Value};
 use hardware::Gpu;
@@ -60,6 +61,9 @@ pub(crate) fn reads(graph: &Graph, anchor: Value, position: usize, gpu: &Gpu) ->
         _ if vector::handles(graph, anchor) && position == 1 => Reading::Computed,
         Op::MatMul | Op::Conv { .. } if product::bytes_of(graph, anchor, gpu).is_some() => Reading::Bytes,
         Op::Conv { .. } if position == 0 => Reading::InRows,
+        Op::Attention(_) if matches!(position, 1 | 2) && gathers_rows(graph, graph.operands(anchor)[position]) => {
+            Reading::Computed
+        }
         Op::MatMul | Op::Conv { .. } | Op::Attention(_) => Reading::Viewed,
         _ => Reading::Computed,
     }

@@ -96,6 +96,11 @@ fn varies(g: &Graph, value: Value, index: &[Expr], var: &Var, steps: usize) -> b
             index[*axis] = Var::counter(u32::MAX - steps as u32, &g.shape(part)[*axis]).into();
             inner(part, &index)
         }),
+        Op::Gather(coordinates) => {
+            let moves =
+                |at: &graph::Coordinate| matches!(at, graph::Coordinate::Computed(at) if at.at(index).mentions(var));
+            coordinates.iter().any(moves) || operands[1..].iter().any(|&x| inner(x, index))
+        }
         op => !op.is_elementwise() || operands.iter().any(|&x| inner(x, index)),
     }
 }

@@ -2,6 +2,8 @@
 
 mod blas;
 mod custom;
+#[cfg(feature = "generate")]
+mod generation;
 mod models;
 mod on_card;
 mod primitives;

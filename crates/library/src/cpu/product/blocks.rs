@@ -24,7 +24,8 @@ const FEW_ROWS: i64 = 2;
 const ROWS_PER_TASK: i64 = 256;
 /// The codes that one task streams.
 const STREAMED_BYTES: i64 = 48 << 10;
-const BYTES_AHEAD: i64 = 1024;
+/// Of codes. Decoding them takes longer than memory takes to answer.
+const BYTES_AHEAD: i64 = 3072;
 /// Enough sums to hide the latency of their FMAs.
 const CHAINS: i64 = 8;
 
@@ -139,6 +140,12 @@ impl<'a> Weights<'a> {
     /// A block's scale and zero point, for each vector.
     fn parameters(&self, panel: &Expr, block: &Expr) -> Vec<[Val; 2]> {
         let (k, line) = (self.core.k, panel * (self.depth / self.size) + block);
+        let ahead = BYTES_AHEAD * 8 / (self.bits * self.size);
+        for array in [self.scales].into_iter().chain(self.zeros.ok()) {
+            for column in (0..self.panels.width()).step_by(CACHE_LINE as usize / 4) {
+                k.prefetch(array, self.within(&line, 0) + column + ahead);
+            }
+        }
         self.each_vector(|vector| {
             let load = |array| k.load(array, self.within(&line, vector), self.panels.lanes.count);
             [load(self.scales), self.zeros.map_or_else(|zero| Val::constant(self.ty(), zero), load)]
