@@ -77,9 +77,9 @@ impl Sampler {
     pub fn choose(&mut self, logits: &[f32], tokens: &[u32], given: usize) -> Option<u32> {
         let penalized = self.penalized(logits, tokens, given);
         let logits = penalized.as_deref().unwrap_or(logits);
-        let greatest = Some(greatest(logits)).filter(|greatest| greatest.is_finite())?;
+        let (token, greatest) = Some(likeliest(logits)).filter(|(_, logit)| logit.is_finite())?;
         if self.settings.temperature == 0.0 {
-            return logits.iter().position(|&logit| logit == greatest).map(|token| token as u32);
+            return Some(token);
         }
         let candidates = self.candidates(logits, greatest);
         let mut rest = self.random.f64() * total(&candidates);
@@ -139,16 +139,15 @@ fn total(candidates: &[(u32, f32)]) -> f64 {
     candidates.iter().map(|(_, weight)| f64::from(*weight)).sum()
 }
 
-/// Passes over NaN. Each lane has a maximum of its own, so that the loop takes vectors.
-fn greatest(logits: &[f32]) -> f32 {
-    let greater = |a: f32, b: f32| if b > a { b } else { a };
-    let ((whole, rest), mut lanes) = (logits.as_chunks::<16>(), [f32::NEG_INFINITY; 16]);
-    for chunk in whole {
-        for lane in 0..lanes.len() {
-            lanes[lane] = greater(lanes[lane], chunk[lane]);
+/// The first token with the greatest logit, and that logit. It passes over NaN.
+fn likeliest(logits: &[f32]) -> (u32, f32) {
+    let mut best = (0, f32::NEG_INFINITY);
+    for (token, &logit) in logits.iter().enumerate() {
+        if logit > best.1 {
+            best = (token as u32, logit);
         }
     }
-    lanes.iter().chain(rest).copied().fold(f32::NEG_INFINITY, greater)
+    best
 }
 
 #[cfg(test)]
