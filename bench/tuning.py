@@ -104,9 +104,10 @@ class Model:
         records = (self.folder / "tuned.txt").read_text()
         found: dict[str, dict[str, list[float]]] = {problem: defaultdict(list) for problem in candidates}
 
-        turn = threading.Lock()
+        turn, count = threading.Lock(), max(map(len, candidates.values()))
 
         def attempt(number: int) -> None:
+            print(f"engine {number + 1} of {count}", file=sys.stderr)
             picks = {problem: names[number % len(names)] for problem, names in candidates.items()}
             lines = (f"{self.args.arch} | {problem} | {pick} | 0 |\n" for problem, pick in picks.items())
             with self.load(self.build(f"sweep{number}", records + "".join(lines))) as engine, turn:
@@ -114,7 +115,7 @@ class Model:
                     found[problem][engine.picks[problem]].append(ratio)
 
         with ThreadPoolExecutor(jobs) as pool:
-            list(pool.map(attempt, range(max(map(len, candidates.values())))))
+            list(pool.map(attempt, range(count)))
         return {problem: {name: median(each) for name, each in known.items()} for problem, known in found.items()}
 
 

@@ -130,7 +130,12 @@ impl Config {
         let copied_rows = self.rows * self.line / 16 / threads;
         // Behind guards or in pieces, a long epilogue's results wait for their stores while most sums are still held.
         let waits = self.has_outbox || !problem.product.row_count().is_multiple_of(self.rows as i64);
-        let waiting = if problem.has_long_epilogue && waits && sums > 128 { 24 } else { 0 };
+        let is_ragged = !problem.product.columns.is_multiple_of(self.columns as i64);
+        let waiting = match problem.has_long_epilogue {
+            true if is_ragged => sums / 2,
+            true if waits && sums > 128 => 24,
+            _ => 0,
+        };
         sums + match self.method {
             Method::Groups | Method::Sparse => 32 + sums / 8 + sums * usize::from(problem.promotes(self)) + waiting,
             Method::Warps | Method::Waves => 44 + 2 * fragments + 4 * copied_rows,
