@@ -69,8 +69,8 @@ pub(crate) fn reads(graph: &Graph, anchor: Value, position: usize, gpu: &Gpu) ->
     }
 }
 
-/// One of a job's kernels.
-fn kernel(job: &Job, gpu: &Gpu, template: impl FnOnce(&Device) -> Result<Summary>) -> Result<Generated> {
+/// One of a job's kernels, for a caller that checks the size of its blocks and has its own remedy.
+fn kernel_of_any_size(job: &Job, gpu: &Gpu, template: impl FnOnce(&Device) -> Result<Summary>) -> Result<Generated> {
     let generated = Site::generate(job, |site| {
         site.k.has_f64.set(gpu.has_f64);
         template(&Device { site, k: &site.k, graph: site.graph, gpu })
@@ -79,6 +79,12 @@ fn kernel(job: &Job, gpu: &Gpu, template: impl FnOnce(&Device) -> Result<Summary
         return Err(Error::unsupported(format!("it computes in f64, which `--arch {}` does not have", gpu.name))
             .help("export the model in f32, or choose another target"));
     }
+    Ok(generated)
+}
+
+/// One of a job's kernels.
+fn kernel(job: &Job, gpu: &Gpu, template: impl FnOnce(&Device) -> Result<Summary>) -> Result<Generated> {
+    let generated = kernel_of_any_size(job, gpu, template)?;
     if let kernel::Grid::Gpu(grid) = &generated.kernel.grid
         && (grid.shape.threads > gpu.block_threads || grid.shared_bytes > gpu.shared_for_each(1))
     {

@@ -1,7 +1,7 @@
 //! A nest on a GPU: its blocks, and matrix instructions for tensorised loops.
 
 use super::fragments::{BAND, SLICE_BYTES, Sums};
-use super::{Device, generic, kernel, roomy};
+use super::{Device, generic, kernel, kernel_of_any_size, roomy};
 use crate::collective::Team;
 use crate::fused::{Generated, Job};
 use crate::maths::convert;
@@ -13,7 +13,7 @@ use tensor::{DType, Error, Expr, Result, shape};
 
 pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value, nest: &Nest) -> Result<Vec<Generated>> {
     let mut partials = None;
-    let first = kernel(job, gpu, |device| {
+    let first = kernel_of_any_size(job, gpu, |device| {
         let loops = Arrangement::new(device.k, nest, Target::Cuda(*gpu))?;
         let team = start(device, &loops);
         let lane = team.thread.modulo(Gpu::WARP);
