@@ -84,13 +84,17 @@ impl Prefix {
         let columns = &fine[fine.len() - 1..];
         let outer = shape::axes(&fine[..fine.len() - 1]);
         let varies = |at: &Expr| at.as_var().is_some_and(|var| access.index.iter().any(|expr| expr.mentions(var)));
-        if self.bias.is_none() && !outer.iter().any(varies) && access.is_evaluable(job) {
+        let is_computed = |access: &Access| job.role(access.root) == Role::Inlined;
+        // A lone row is an addend too, which the library can scale itself. A bias would need a kernel of ours first.
+        let is_scaled_row = fine[..fine.len() - 1].iter().all(|size| *size == Expr::ONE)
+            && is_computed(&access)
+            && scaled(job.graph, access.root).is_some_and(|(x, by)| by.is_normal() && job.role(x) != Role::Inlined);
+        if self.bias.is_none() && !is_scaled_row && !outer.iter().any(varies) && access.is_evaluable(job) {
             let at = [vec![Expr::ZERO; outer.len()], shape::axes(columns)].concat();
             let index = access.index.iter().map(|expr| expr.at(&at)).collect();
             self.bias = Some(Access { axes: Axes::of_each(columns), index, ..access });
             return Some(());
         }
-        let is_computed = |access: &Access| job.role(access.root) == Role::Inlined;
         let behind = |access: Access, x| Access::new(job, x, access.axes, access.index);
         let (mut addend, scale) = match scaled(job.graph, access.root) {
             Some((x, by)) if is_computed(&access) && by.is_normal() => (behind(access, x), by),
