@@ -1,6 +1,6 @@
 //! `tilewright devices`
 
-use crate::{Outcome, text};
+use crate::{Launcher, Outcome, text};
 use codegen::cc::CCompiler;
 use codegen::hiprtc::Hiprtc;
 use codegen::nvrtc::Nvrtc;
@@ -18,7 +18,7 @@ pub struct Args {
     only: Option<String>,
 }
 
-pub fn main(args: &Args) -> Outcome {
+pub fn main(args: &Args, launcher: &Launcher) -> Outcome {
     if let Some(api) = Api::ALL.into_iter().find(|api| args.only.as_deref() == Some(api.name())) {
         return text::print(portable(api));
     }
@@ -36,14 +36,14 @@ pub fn main(args: &Args) -> Outcome {
     });
     text::print(text::table(["--arch", "vectors", "runs here", "builds with"], 0, rows))?;
     text::print(cuda())?;
-    Api::ALL.into_iter().try_for_each(|api| text::print(in_own_process(api)))?;
+    Api::ALL.into_iter().try_for_each(|api| text::print(in_own_process(api, launcher)))?;
     text::print(format!("cache: {}", tilewright::compiler::cache_dir(&options)?.display()))
 }
 
 /// Drivers that share one copy of LLVM, as ROCm and PoCL may, abort a process that loads both.
-fn in_own_process(api: Api) -> String {
-    let run = |program| Command::new(program).args(["devices", "--only", api.name()]).output();
-    match std::env::current_exe().and_then(run) {
+fn in_own_process(api: Api, launcher: &Launcher) -> String {
+    let run = |mut command: Command| command.args(["devices", "--only", api.name()]).output();
+    match launcher.command().and_then(run) {
         Ok(output) if output.status.success() => String::from_utf8_lossy(&output.stdout).into(),
         Ok(output) => format!("{}: its driver ended the process that asked it ({})\n\n", api.name(), output.status),
         Err(error) => format!("{}: cannot start a process to ask its driver: {error}\n\n", api.name()),

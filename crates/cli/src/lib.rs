@@ -1,0 +1,95 @@
+//! The `tilewright` command, as a library for its executable and for the Python package.
+#![forbid(unsafe_code)]
+
+mod commands;
+mod files;
+mod inputs;
+mod launcher;
+mod libraries;
+mod model;
+mod options;
+mod progress;
+mod samples;
+mod scheduling;
+mod text;
+
+use clap::{Parser, Subcommand};
+use commands::{bench, build, check, devices, generate, inspect, kernels, profile, refit, run, verify};
+pub use launcher::Launcher;
+use std::ffi::OsString;
+use std::io::Write;
+
+/// Compiles ONNX models to native code, and runs them
+#[derive(Parser)]
+#[command(name = "tilewright", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a model once and summarise its outputs
+    Run(run::Args),
+    /// Compile a model into an engine file
+    Build(build::Args),
+    /// Put new weights into an engine, without compiling
+    Refit(refit::Args),
+    /// Time a model's runs
+    Bench(bench::Args),
+    /// Compare a model's outputs with those stored beside it
+    Verify(verify::Args),
+    /// List everything in a model that is not supported
+    Check(check::Args),
+    /// Show a model's inputs, outputs, kernels and memory, or any stage of its compilation
+    Inspect(inspect::Args),
+    /// Time each kernel against this machine's limits
+    Profile(profile::Args),
+    /// List, verify and time the catalogue's kernels
+    Kernels(kernels::Args),
+    /// Stream text from a language model
+    Generate(generate::Args),
+    /// Show what this machine offers
+    Devices(devices::Args),
+}
+
+enum Failure {
+    /// Bad input, or a failed comparison.
+    Error(tensor::Error),
+    /// Arguments that do not go together.
+    Usage(String),
+    /// The reader of the results has gone, as `head` does.
+    OutputClosed,
+}
+
+impl From<tensor::Error> for Failure {
+    fn from(error: tensor::Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+type Outcome<T = ()> = Result<T, Failure>;
+
+/// Runs the command and returns its exit status. The first argument is the program's name.
+pub fn main(arguments: impl IntoIterator<Item = OsString>, launcher: &Launcher) -> u8 {
+    let outcome = match Cli::parse_from(arguments).command {
+        Command::Run(args) => run::main(&args),
+        Command::Build(args) => build::main(&args),
+        Command::Refit(args) => refit::main(&args),
+        Command::Bench(args) => bench::main(&args),
+        Command::Verify(args) => verify::main(&args),
+        Command::Check(args) => check::main(&args),
+        Command::Inspect(args) => inspect::main(&args),
+        Command::Profile(args) => profile::main(&args),
+        Command::Kernels(args) => kernels::main(&args),
+        Command::Generate(args) => generate::main(&args),
+        Command::Devices(args) => devices::main(&args, launcher),
+    };
+    let (status, message) = match outcome {
+        Ok(()) | Err(Failure::OutputClosed) => return 0,
+        Err(Failure::Error(error)) => (1, error.to_string()),
+        Err(Failure::Usage(message)) => (2, message),
+    };
+    writeln!(std::io::stderr(), "error: {message}").ok();
+    status
+}
