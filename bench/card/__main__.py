@@ -11,6 +11,7 @@ phases:
   speed     time the f16 engines
   pytorch   time PyTorch
   schedules search, check and time the branching models under each schedule (not by default)
+  tuned     time ResNet-50 and BERT after `--tune 60`, beside torch.compile (not by default)
   int8      time ResNet-50 in int8 beside f16, at the last batch size (not by default)
   profile   write the f16 engines' times per kernel to profiles.json (not by default)
 """
@@ -29,7 +30,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from card import checks, quantised, schedules, timings
+from card import checks, quantised, schedules, timings, tuned
 from card.catalogue import (
     BERT,
     BRANCHING,
@@ -47,7 +48,7 @@ from card.session import Failure, Session
 
 BENCH = Path(__file__).resolve().parent.parent
 USUAL_PHASES = ["answers", "dynamic", "tests", "sanitize", "refusals", "builds", "speed", "pytorch"]
-PHASES = ["export", *USUAL_PHASES, "schedules", "int8", "profile"]
+PHASES = ["export", *USUAL_PHASES, "schedules", "tuned", "int8", "profile"]
 SANITIZED = ["squeezenet1_0", "mobilenet_v2", BERT]
 
 # What is being done, for a failure's message, and the call that does it.
@@ -158,6 +159,8 @@ class Agenda:
             yield "timing of the schedules", partial(schedules.time_in_turns, session, halves)
         for build in answered if self.wants("profile") else []:
             yield f"profile of {build}", partial(timings.profile, session, build, self.profiles)
+        for case in self.cases(tuned.MODELS) if self.wants("tuned") else []:
+            yield f"{case} beside torch.compile", partial(tuned.compare, session, case)
         for name in self.args.models or ["resnet50"] if self.wants("int8") else []:
             case = Case(name, self.args.batches[-1])
             yield f"{case} in int8", partial(quantised.compare, session, case, self.profiles)

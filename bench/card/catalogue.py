@@ -76,10 +76,11 @@ class Build:
     variant: str
     dynamic: bool = False
     schedule: str | None = None
+    is_tuned: bool = False
 
     def __str__(self) -> str:
         subject = f"{self.case.model}-dynamic" if self.dynamic else str(self.case)
-        return "-".join(filter(None, [subject, self.variant, self.schedule]))
+        return "-".join(filter(None, [subject, self.variant, self.schedule, "tuned" * self.is_tuned]))
 
     def is_compared(self) -> bool:
         """Return whether it belongs to the comparison of all schedules."""

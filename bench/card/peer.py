@@ -44,13 +44,26 @@ def time_graph(model: torch.nn.Module, case: Case, work: Path) -> Timed:
     return Timed(milliseconds, relative_error(output.cpu().numpy(), np.load(case.folder(work) / REFERENCE_FILE)))
 
 
-def time_model(name: str, batches: list[int], work: Path) -> Iterator[tuple[Case, Timed]]:
+def half_model(name: str, work: Path) -> torch.nn.Module:
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
     # The file holds a whole module, which the export phase wrote.
-    model = torch.load(half_model_file(work, name), weights_only=False)
+    return torch.load(half_model_file(work, name), weights_only=False)
+
+
+def time_model(name: str, batches: list[int], work: Path) -> Iterator[tuple[Case, Timed]]:
+    model = half_model(name, work)
     for batch in batches:
         yield Case(name, batch), time_graph(model, Case(name, batch), work)
+
+
+def time_compiled(case: Case, work: Path) -> Timed:
+    """Time `torch.compile` with frozen weights, whose kernels are then replayed as one graph."""
+    from torch._inductor import config
+
+    config.freezing = True
+    torch.compiler.reset()
+    return time_graph(torch.compile(half_model(case.model, work), dynamic=False, fullgraph=True), case, work)
 
 
 def description() -> str:

@@ -16,6 +16,7 @@ from card.results import PEER_ERROR_FILE, Results
 
 Command = Sequence[str | Path]
 QUOTED_CHARACTERS = 1500
+TUNING_SECONDS = 60
 
 
 class Failure(Exception):
@@ -83,9 +84,11 @@ class Session:
         engine.parent.mkdir(parents=True, exist_ok=True)
         model = self.model(build.case.model)
         command: Command = [self.binary, "build", "-q", model, "-o", engine, *build.options(), *self.build_options]
-        if build.schedule not in SEARCHED:
+        if build.schedule not in SEARCHED and not build.is_tuned:
             return command
         self.records(build).unlink(missing_ok=True)
+        if build.is_tuned:
+            return [*command, f"--tune={TUNING_SECONDS}", "--records", self.records(build)]
         seconds = self.search_seconds / (1 if build.is_compared() else 3)
         return [*command, f"--tune={seconds}", "--tune-only=schedule", "--records", self.records(build)]
 
