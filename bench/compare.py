@@ -37,6 +37,17 @@ MODELS = [
     "whisper_tiny_encoder",
     "whisper_tiny_decoder",
     "piper",
+    "convnext_tiny",
+    "densenet121",
+    "shufflenet_v2",
+    "regnet_y",
+    "swin_tiny",
+    "unet",
+    "deeplab_v3",
+    "segformer_b0",
+    "lstm_tagger",
+    "gru_denoiser",
+    "wav2vec2",
 ]
 # Limits on the relative error for the models whose expected outputs are themselves less certain.
 LOOSE_LIMITS = {

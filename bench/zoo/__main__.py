@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Mapping
 from pathlib import Path
 
-from zoo import images, speech, text
+from zoo import images, recurrent, segmentation, speech, text
 from zoo.export import (
     Builder,
 )
@@ -42,4 +42,4 @@ def main(models: Mapping[str, Builder]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(images.MODELS | text.MODELS | speech.MODELS))
+    sys.exit(main(images.MODELS | text.MODELS | speech.MODELS | segmentation.MODELS | recurrent.MODELS))

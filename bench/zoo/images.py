@@ -161,6 +161,11 @@ MODELS: dict[str, Builder] = {
     "squeezenet": partial(classifier, "torchvision/squeezenet1_0", "torchscript", 11),
     "nasnet_a": partial(classifier, "timm/nasnetalarge", "torchscript", 17, size=331),
     "randwire": partial(classifier, "randwire", "torchscript", 17),
+    "convnext_tiny": partial(classifier, "timm/convnext_tiny", "torchscript", 17),
+    "densenet121": partial(classifier, "torchvision/densenet121", "torchscript", 17),
+    "shufflenet_v2": partial(classifier, "torchvision/shufflenet_v2_x1_0", "torchscript", 17),
+    "regnet_y": partial(classifier, "torchvision/regnet_y_800mf", "torchscript", 17),
+    "swin_tiny": partial(classifier, "timm/swin_tiny_patch4_window7_224", "torchscript", 17),
     "vit_base": vit_base,
     "detr_resnet50": detr_resnet50,
 }

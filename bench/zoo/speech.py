@@ -15,6 +15,8 @@ from zoo.export import (
     Builder,
     Built,
     Feed,
+    Positional,
+    export,
     optimum_export,
     run,
     session,
@@ -84,7 +86,21 @@ def piper(folder: Path) -> Built:
     return Built(f"{PIPER}:{PIPER_FILE}", "pretrained", "published", feeds)
 
 
+def wav2vec2(folder: Path) -> Built:
+    repo = "facebook/wav2vec2-base-960h"
+    return export(
+        Positional(transformers.AutoModelForCTC.from_pretrained(repo), ["input_values"], ["logits"]),
+        folder,
+        [{"input_values": waveform(seconds)[None]} for seconds in (2.0, 0.7)],
+        source=repo,
+        exporter="torchscript",
+        opset=17,
+        axes={"input_values": {0: "batch", 1: "samples"}, "logits": {0: "batch", 1: "frames"}},
+    )
+
+
 MODELS: dict[str, Builder] = {
+    "wav2vec2": wav2vec2,
     "whisper_tiny_encoder": whisper_encoder,
     "whisper_tiny_decoder": whisper_decoder,
     "piper": piper,
