@@ -2,11 +2,13 @@
 //!
 //! All items are cut into tiles, whatever the segments, and a team sorts each tile's pieces of them. A segment that
 //! touches several tiles then takes passes, which merge its pieces pairwise. It starts on the side from which its last
-//! pass ends in the results, so nothing is copied, and no pass touches a segment that is finished.
+//! pass ends in the results, so nothing is copied, and no pass touches a segment that is finished. On a GPU the
+//! [`short`](super::short) segments are sorted before, and tiles and passes that have no others are skipped.
 
 use super::function::precedes;
 use super::segments::{Cursor, Segments};
 use super::shop::{Crew, Shop, Store, Worker, counter_for};
+use super::short::{Marks, Short, is_short};
 use super::sort::Sorting;
 use crate::collective::{Item, Pair, Precedes, Runs, word_for};
 use crate::maths::convert;
@@ -61,6 +63,8 @@ struct Merge<'a> {
     /// The items of a tile.
     span: usize,
     total: Expr,
+    /// Given if the short segments are sorted already.
+    marks: Option<Marks>,
 }
 
 pub(super) fn sort(shop: &Shop, sorting: &Sorting, segments: Option<&Segments>, config: Config) -> Result<()> {
@@ -68,7 +72,9 @@ pub(super) fn sort(shop: &Shop, sorting: &Sorting, segments: Option<&Segments>, 
     let short = length.as_const().filter(|length| (1..=capacity).contains(length));
     let is_lone = |length: i64| sorting.rows.is(1) || shop.gpu.is_none() && length >= LEAST_LONE_ROW;
     let span = short.map_or(capacity, |length| if is_lone(length) { length } else { capacity / length * length });
-    let merge = Merge { sorting, segments, config, span: span as usize, total };
+    let counted = segments.map(|segments| Short { sorting, segments, threads: config.threads, span: span as usize });
+    let marks = counted.map_or(Ok(None), |counted| counted.sort(shop))?;
+    let merge = Merge { sorting, segments, config, span: span as usize, total, marks };
     // The most tiles that a segment touches.
     let reach = match short {
         Some(_) => Expr::ONE,
@@ -85,10 +91,16 @@ pub(super) fn sort(shop: &Shop, sorting: &Sorting, segments: Option<&Segments>, 
     let (notes, units) =
         (shop.temporary(counter_for(&merge.total), &all * NOTES), all * (reach - &width).at_least(0).at_most(1));
     shop.for_values(&symbol, &widths, || {
-        shop.for_each("split", &units, |w| merge.plan_piece(w, &sides, &width, notes))?;
+        shop.for_each("split", &units, |w| {
+            let is_needed = marks.map_or(Val::boolean(true), |marks| marks.pass_may_have_work(w, &width));
+            w.k.when(is_needed, || merge.plan_piece(w, &sides, &width, notes));
+        })?;
         // Most pieces may have nothing to do, and starting a block for each would take longer than skipping them.
         let grain = (units.usual() / (4 * shop.breadth())).clamp(1, 64);
-        shop.launch("merge", &units, Crew { grain, ..merge.crew() }, |w| merge.merge_piece(w, &sides, notes))
+        let is_needed = |w: &Worker| marks.map_or(Val::boolean(true), |marks| marks.pass_has_work(w, &width));
+        shop.launch_if("merge", &units, Crew { grain, ..merge.crew() }, is_needed, |w| {
+            merge.merge_piece(w, &sides, notes)
+        })
     })
 }
 
@@ -134,6 +146,10 @@ impl Merge<'_> {
         cursor.map(|cursor| cursor.seek(position)).map_or_else(by_row, |segment| [segment.start, segment.end])
     }
 
+    fn is_sorted(&self, segment: &[Expr; 2]) -> Val {
+        self.marks.map_or(Val::boolean(false), |_| is_short(segment))
+    }
+
     /// The first and the last tile of a segment.
     fn tiles_of(&self, w: &Worker, [start, end]: &[Expr; 2]) -> [Expr; 2] {
         [start, &(end - 1).at_least(0)].map(|position| w.k.keep_index(position.floor_div(self.span)))
@@ -154,7 +170,9 @@ impl Merge<'_> {
     fn sort_tiles(&self, shop: &Shop, sides: Option<&[Vec<Store>; 2]>) -> Result<()> {
         let crew = Crew { grain: shop.grain(&self.tiles(), 4 * self.span as i64), ..self.crew() };
         let precedes: Precedes = &|k, a, b| precedes(k, self.sorting.order, a, b);
-        shop.launch("tiles", &self.tiles(), crew, |w| {
+        let is_needed =
+            |w: &Worker| self.marks.map_or(Val::boolean(true), |all| all.tile_has_long_segments(w, &w.unit));
+        shop.launch_if("tiles", &self.tiles(), crew, is_needed, |w| {
             let (k, first) = (w.k, &w.unit * self.span);
             let count = match self.total.is_multiple_of(self.span as i64) {
                 true => self.span.into(),
@@ -187,9 +205,12 @@ impl Merge<'_> {
             let [head_moves, tail_moves] = [&head, &tail].map(|segment| self.is_on_second(w, segment, &Expr::ONE));
             w.spread(&count, self.span, |at| {
                 let position = &first + at;
-                let moves = &head_moves & Val::index_below(&position, &head[1])
-                    | &tail_moves & !Val::index_below(&position, &tail[0]);
-                store(w, sides, &moves, &position, &runs.get(&(&sorted + at)));
+                let (in_head, in_tail) =
+                    (Val::index_below(&position, &head[1]), !Val::index_below(&position, &tail[0]));
+                let moves = &head_moves & &in_head | &tail_moves & &in_tail;
+                k.when(!(self.is_sorted(&head) & in_head | self.is_sorted(&tail) & in_tail), || {
+                    store(w, sides, &moves, &position, &runs.get(&(&sorted + at)));
+                });
             });
         })
     }
@@ -204,6 +225,7 @@ impl Merge<'_> {
         let is_own = Val::index_below(&is_tail, 1) | Val::index_below(&first, &segment[0]);
         let note = |which: usize, value: &Val| notes.store(w.site, &w.unit * NOTES + which, &value.cast(notes.dtype));
         let plan = || {
+            self.marks.iter().for_each(|marks| marks.note_work(w, width));
             let within = |tile: Expr| {
                 let position = (tile.at_most(&last_tile + 1) * self.span).at_least(&segment[0]).at_most(&segment[1]);
                 k.keep(Val::index(position).cast(notes.dtype))
@@ -226,7 +248,8 @@ impl Merge<'_> {
                 .enumerate()
                 .for_each(|(which, x)| note(which, x));
         };
-        k.branch(is_own & Val::index_below(width - 1, &last_tile - &first_tile), plan, || note(0, &Val::index(0)));
+        let has_work = is_own & !self.is_sorted(&segment) & Val::index_below(width - 1, &last_tile - &first_tile);
+        k.branch(has_work, plan, || note(0, &Val::index(0)));
     }
 
     fn merge_piece(&self, w: &Worker, sides: &[Vec<Store>; 2], notes: Store) {

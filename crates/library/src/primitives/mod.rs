@@ -13,6 +13,7 @@ mod ranges;
 mod routine;
 mod segments;
 mod shop;
+mod short;
 mod sort;
 mod sweep;
 
@@ -121,8 +122,10 @@ impl Problem<'_> {
             Primitive::Sort { order, segmented } => {
                 let types: Vec<_> = self.fields.iter().map(|&field| graph.dtype(field)).collect();
                 let segments = segmented.then(|| Segments::new(shop, operands[0], length, true, &|_, _, _| {}));
-                Sorting { rows, length, order, types: &types, source: stored, results: &results }
-                    .run_within(shop, segments.transpose()?.as_ref())
+                let sorting = Sorting { rows, length, order, types: &types, source: stored, results: &results };
+                sorting.run_on_fields(shop, segments.transpose()?.as_ref(), &|w, fields, row, at, lanes| {
+                    w.site.load_mixed(&self.fields[fields], 0, &self.index(row, at), lanes)
+                })
             }
             Primitive::Histogram(bins) => histogram::histogram(shop, rows, length, *bins, stored, only()),
             Primitive::CopyRanges { length } => ranges::copy(shop, operands, length, only()),

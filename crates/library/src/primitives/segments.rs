@@ -85,6 +85,15 @@ impl Segments {
         Val::clone(&low)
     }
 
+    /// The first of some segments that hold all of the positions `first..end`, and how many they are.
+    pub fn around(&self, w: &Worker, first: &Expr, end: &Expr) -> [Expr; 2] {
+        let [low, high] = [first.floor_div(HINT_SPACING), end.ceil_div(HINT_SPACING)]
+            .map(|mark| w.k.keep(self.hints.load(w.site, mark)));
+        // Without a segment the offsets are wrong, and the hints mean nothing.
+        let count = (high + 1_i64).min(Val::index(&self.count).cast(low.dtype())) - &low;
+        [low, count.max(0_i64)].map(|number| w.k.index_of(number, 0, &self.count))
+    }
+
     pub fn cursor<'a>(&'a self, w: &'a Worker<'a>) -> Cursor<'a> {
         let [start, end] = [0; 2].map(|bound| w.k.mutable(constant(counter_for(&self.length), bound)));
         Cursor { w, segments: self, number: w.k.mutable(constant(self.hints.dtype, -1)), start, end }

@@ -155,19 +155,32 @@ impl<'a> Shop<'a> {
 
     /// Adds a kernel.
     pub fn launch(&self, phase: &str, units: &Expr, crew: Crew, body: impl FnOnce(&Worker)) -> Result<()> {
+        self.launch_if(phase, units, crew, |_| Val::boolean(true), body)
+    }
+
+    /// Adds a kernel whose teams first ask, once for all their units, whether it has anything to do.
+    pub fn launch_if(
+        &self,
+        phase: &str,
+        units: &Expr,
+        crew: Crew,
+        is_needed: impl FnOnce(&Worker) -> Val,
+        body: impl FnOnce(&Worker),
+    ) -> Result<()> {
         let (problem, configuration) = self.title.borrow().clone();
         let turns = units.ceil_div(crew.grain);
         let work = |mut w: Worker| {
-            if crew.grain == 1 {
-                body(&w);
-            } else {
-                let (k, first) = (w.k, &w.unit * crew.grain);
+            let (k, first) = (w.k, &w.unit * crew.grain);
+            k.when(is_needed(&w), || {
+                if crew.grain == 1 {
+                    return body(&w);
+                }
                 k.range(&first, (&first + crew.grain).at_most(units), |unit| {
                     w.unit = unit;
                     body(&w);
                     w.team.sync();
                 });
-            }
+            });
             Summary { title: format!("{problem} {configuration}{phase}"), flops: Expr::ZERO }
         };
         let mut generated = match self.gpu {

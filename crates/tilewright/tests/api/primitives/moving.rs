@@ -1,6 +1,6 @@
 //! Sorts, selections and copies.
 
-use super::trial::{Trial, by_value, list, one};
+use super::trial::{Case, Trial, by_value, list, one};
 use std::cmp::Ordering;
 use tilewright::primitives::{Order, Primitive};
 use tilewright::{DType, Tensor};
@@ -72,14 +72,6 @@ pub fn merge_sorts(trial: &mut Trial) {
         let positions = order(x.len(), true, |a, b| x[a].cmp(&x[b]).then(y[b].cmp(&y[a])));
         permuted(vec![list(x), list(y), list(0..items.length as u32)], &positions)
     });
-    trial.check(Primitive::sort_segments(Order::ascending()), |items| {
-        let (offsets, x) = (items.offsets(), items.floats());
-        let segments: Vec<_> = (0..x.len()).map(|at| offsets.partition_point(|&start| start <= at)).collect();
-        let positions =
-            order(x.len(), false, |a, b| segments[a].cmp(&segments[b]).then(by_value(x[a].into(), x[b].into())));
-        let (fields, outputs) = permuted(vec![list(x), list(0..items.length as u32)], &positions);
-        ([vec![list(offsets.iter().map(|&at| at as u32))], fields].concat(), outputs)
-    });
 
     // What is no order gives some of the items, and touches no other memory.
     let x = trial.items(if trial.is_first() { 1000 } else { 15_000 }, u64::MAX).words();
@@ -87,6 +79,46 @@ pub fn merge_sorts(trial: &mut Trial) {
     let mut sort = trial.prepare(&Primitive::sort(Order::by(|[a], [b]| ((a * 7 + b) % 3).equals(0))), &inputs);
     let known: std::collections::HashSet<_> = x.into_iter().collect();
     assert!(sort.run(&inputs).unwrap()[0].elements::<u32>().unwrap().iter().all(|key| known.contains(key)));
+}
+
+/// Floats and their positions, in these segments.
+fn sorted_segments(offsets: &[usize], x: Vec<f32>, descending: bool) -> Case {
+    let segments: Vec<_> = (0..x.len()).map(|at| offsets.partition_point(|&start| start <= at)).collect();
+    let within = |a: usize, b: usize| by_value(x[a].into(), x[b].into());
+    let compare =
+        |a: usize, b: usize| segments[a].cmp(&segments[b]).then(if descending { within(b, a) } else { within(a, b) });
+    let positions = order(x.len(), false, compare);
+    let numbers = list(0..x.len() as u32);
+    let (fields, outputs) = permuted(vec![list(x), numbers], &positions);
+    ([vec![list(offsets.iter().map(|&at| at as u32))], fields].concat(), outputs)
+}
+
+pub fn segment_sorts(trial: &mut Trial) {
+    trial.check(Primitive::sort_segments(Order::ascending()), |items| {
+        sorted_segments(&items.offsets(), items.floats(), false)
+    });
+    // Lengths on both sides of the longest that is sorted by counting, and once more empty segments than a tile has items.
+    trial.check(Primitive::sort_segments(Order::descending()), |items| {
+        let mut offsets = vec![0];
+        while let Some(&end) = offsets.last().filter(|&&end| end < items.length) {
+            let lengths = [1, 7, 40, 127, 128, 128, 128, if items.rng.u8(..4) == 0 { 129 } else { 3 }];
+            let repeats = if offsets.len() == 9 && items.length > 2000 { 15_000 } else { 1 };
+            offsets.extend(vec![(end + lengths[items.rng.usize(..8)]).min(items.length); repeats]);
+        }
+        sorted_segments(&offsets, items.floats(), true)
+    });
+    trial.check(Primitive::sort_segments(Order::by(|[a], [b]| b.lt(a))), |items| {
+        let x = items.words().into_iter().map(|word| word as f32).collect();
+        sorted_segments(&items.offsets(), x, true)
+    });
+
+    let with = |offsets: &[i32]| [list(offsets.iter().copied()), list(0..500_u64)];
+    let mut sort = trial.prepare(&Primitive::sort_segments(Order::descending()), &with(&[0]));
+    assert_eq!(sort.run(&with(&[0, 2, 500])).unwrap()[0].elements::<u64>().unwrap()[..3], [1, 0, 499]);
+    for offsets in [&[5, 500][..], &[0, 90, 20, 500], &[0, -70, 500], &[0, 450, 560], &[0, i32::MAX, 500]] {
+        let error = sort.run(&with(offsets)).err().unwrap_or_else(|| panic!("{offsets:?} passed"));
+        assert!(error.to_string().contains("offsets must ascend"), "{error}");
+    }
 }
 
 pub fn top_few(trial: &mut Trial) {
