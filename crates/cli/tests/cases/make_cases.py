@@ -199,6 +199,23 @@ def nms_variable_count(_: Rng) -> Case:
     return Case(model(nodes, inputs, outputs, weights), data)
 
 
+def sorts_and_selections(_: Rng) -> Case:
+    """One node for each operator that is made of the parallel primitives, but for NonMaxSuppression."""
+    nodes = [
+        node("TopK", "x k", "top places"),
+        node("CumSum", "x axis", "sums"),
+        node("NonZero", "x", "nonzero"),
+        node("Unique", "x", "unique"),
+        node("Compress", "x keep", "compressed"),
+    ]
+    inputs = [value("x", [5]), value("keep", [5], BOOL)]
+    outputs = [value("top", [2]), value("sums", [5]), value("nonzero", [1, "a"], I64)]
+    outputs += [value("unique", ["b"]), value("compressed", ["c"])]
+    given = [[3, 0, 4, 3, 1], [True, True, False, False, True]]
+    wanted = [[4, 3], [3, 3, 7, 10, 11], [[0, 2, 3, 4]], [0, 1, 3, 4], [3, 0, 1]]
+    return Case(model(nodes, inputs, outputs, [ints("k", [2]), ints("axis", 0)]), [(given, wanted)])
+
+
 def opset9_attributes(rng: Rng) -> Case:
     """Old operators take as attributes what newer ones take as inputs."""
     nodes = [
@@ -465,6 +482,7 @@ CASES = (
     fp16_layernorm_range,
     fully_masked_softmax,
     external_data,
+    sorts_and_selections,
 )
 
 if __name__ == "__main__":

@@ -21,6 +21,24 @@ fn every_case_gives_its_stored_outputs() {
 }
 
 #[test]
+fn operators_that_sort_or_select_run_the_primitives_on_a_gpu() {
+    let uses = [
+        ("sorts_and_selections", &[("sort", "top"), ("scan", "sums"), ("compact", "nonzero")][..]),
+        ("sorts_and_selections", &[("sort", "unique"), ("compact", "unique"), ("compact", "compressed")]),
+        ("nms_variable_count", &[("sort", "chosen"), ("compact", "chosen")]),
+    ];
+    for (name, kernels) in uses {
+        let model = [case(&format!("models/{name}/model.onnx"))];
+        let printed = Sandbox::new().run_on("inspect --target webgpu --arch wgsl", &model).0.stdout;
+        let printed = String::from_utf8_lossy(&printed);
+        for (primitive, node) in kernels {
+            let serves = |line: &str| line.contains(&format!("  {primitive} ")) && line.contains(node);
+            assert!(printed.lines().any(serves), "no {primitive} for {node} in {printed}");
+        }
+    }
+}
+
+#[test]
 fn every_bad_file_is_refused_with_its_cause() {
     let sandbox = Sandbox::new();
     for folder in cases("refused") {

@@ -11,6 +11,9 @@ pub const OPS: &[OpDef] = &[
     op("Unique", 11, unique).limited("No strings."),
 ];
 
+/// The least of no positions.
+const NO_BOX: i64 = i64::MAX;
+
 /// The row-major positions of the elements that are not zero.
 pub fn true_positions(node: &Node, g: &mut Builder, x: Value) -> Result<Value> {
     let flags = g.flat(x)?;
@@ -119,7 +122,8 @@ fn edges(node: &Node, g: &mut Builder, boxes: Value) -> Result<[Value; 4]> {
     })
 }
 
-/// Each step takes the best remaining box of every batch and class at once, and drops those that overlap it.
+/// Sorts the boxes that pass. Each step then takes the first that is left in every batch and class at once, and drops
+/// those that overlap it.
 fn non_max_suppression(node: &Node, g: &mut Builder) -> Result<Outputs> {
     let [boxes, scores] = node.inputs()?;
     let ([batch, classes, count], dtype) = (g.dims(scores)?, g.dtype(scores));
@@ -134,51 +138,66 @@ fn non_max_suppression(node: &Node, g: &mut Builder) -> Result<Outputs> {
     let passes = formula(g, [scores], |[score]| if has_least { score.gt(least) } else { score.eq(score) })?;
     let passes_anywhere = g.fold(Reduction::Max, passes, &[0, 1])?;
     let candidates = true_positions(node, g, passes_anywhere)?;
-    let (boxes, alive) = (g.take(boxes, 1, candidates)?, g.take(passes, 2, candidates)?);
-    let captured = [&edges(node, g, boxes)?[..], &[g.take(scores, 2, candidates)?, overlap]].concat();
+    let (scores, passes) = (g.take(scores, 2, candidates)?, g.take(passes, 2, candidates)?);
+    let (order, alive) = ranked(node, g, scores, passes)?;
+    let (order, edges, shape) = (g.take(candidates, 0, order)?, edges(node, g, boxes)?, g.sizes(alive));
+    let sorted_edge = |edge| g.gather(edge, &[order], &shape, |at| loaded_at(&replaced(at, 1, 0), 2));
+    let mut captured = edges.into_iter().map(sorted_edge).collect::<Result<Vec<_>>>()?;
+    captured.push(overlap);
 
-    let any = g.fold(Reduction::Max, alive, &[0, 1, 2])?;
-    let chosen = repeat(node, g, Trips::While(any, most), &[alive], &captured, |g, step| {
-        let (alive, [edges @ .., scores, overlap]) = (step.carried[0], step.captured::<6>()?);
-        let (best, alive) = suppress(g, edges, scores, alive, overlap)?;
-        Ok(Next {
-            proceed: Some(g.fold(Reduction::Max, alive, &[0, 1, 2])?),
-            carried: vec![alive],
-            emitted: vec![best],
-        })
-    })?[1];
+    let (best, any) = first_alive(g, alive)?;
+    let chosen = repeat(node, g, Trips::While(any, most), &[alive, best], &captured, |g, step| {
+        let (best, [edges @ .., overlap]) = (step.carried[1], step.captured::<5>()?);
+        let alive = suppress(g, edges, step.carried[0], best, overlap)?;
+        let (next, any) = first_alive(g, alive)?;
+        Ok(Next { proceed: Some(any), carried: vec![alive, next], emitted: vec![best] })
+    })?[2];
     let ([steps, ..], chosen) = (g.dims::<4>(chosen)?, g.move_axis(chosen, 0, 3)?);
     let chosen = g.flat(chosen)?;
-    let is_box = formula(g, [chosen], |[chosen]| chosen.ge(0))?;
+    let is_box = formula(g, [chosen], |[chosen]| chosen.ne(NO_BOX))?;
     let positions = true_positions(node, g, is_box)?;
     let (mut columns, chosen) = (unravel(g, positions, &[batch, classes, steps])?, g.take(chosen, 0, positions)?);
-    columns[2] = g.take(candidates, 0, chosen)?;
+    let (index, found) = ([columns[0], columns[1], chosen], g.sizes(chosen));
+    columns[2] = g.gather(order, &index, &found, |_| vec![Coordinate::Loaded; 3])?;
     Ok(g.stack(&columns, 1)?.into())
 }
 
-/// The best box that is alive, or -1, and which boxes are alive after it.
-fn suppress(g: &mut Builder, edges: [Value; 4], scores: Value, alive: Value, overlap: Value) -> Result<(Value, Value)> {
-    let [batch, classes, count] = g.dims(scores)?;
-    let (positions, remaining) = (
-        g.positions(&count, DType::I64)?,
-        formula(g, [alive, scores], |[alive, x]| alive.select(x, f64::NEG_INFINITY))?,
-    );
-    let peak = g.reduce(Reduction::Max, remaining, &[2])?;
-    let peaks = formula(g, [alive, scores, positions], |[alive, x, at]| (alive & x.eq(peak)).select(at, i64::MAX))?;
-    let first = g.reduce(Reduction::Min, peaks, &[2])?;
-    let [best, index] =
-        formulas(g, [first], |[first]| [-1, 0].map(|none: i64| first.except(first.eq(i64::MAX), none)))?;
+/// Each class's boxes from the best score down, and which of them pass. They end where none passes in any class.
+fn ranked(node: &Node, g: &mut Builder, scores: Value, passes: Value) -> Result<(Value, Value)> {
+    let ([_, _, count], order) = (g.dims(scores)?, g.arg_sort(scores, true)?);
+    let operands = [g.take_along(passes, 2, order)?, g.positions(&count, DType::I64)?];
+    let ends = formula(g, operands, |[passes, at]| passes.select(at + 1, 0))?;
+    let end = g.fold(Reduction::Max, ends, &[0, 1, 2])?;
+    let end = g.binary_with(Binary::Max, end, 0)?;
+    let end = node.read_back(g, end, "count", [0, (count.usual() + 1) / 2, count.range().1])?;
+    Ok((g.narrow(order, 2, 0, &end)?, g.narrow(operands[0], 2, 0, &end)?))
+}
+
+/// The first box that is alive in each class, and whether any class has one.
+fn first_alive(g: &mut Builder, alive: Value) -> Result<(Value, Value)> {
+    let [_, _, count] = g.dims(alive)?;
+    let operands = [alive, g.positions(&count, DType::I64)?];
+    let positions = formula(g, operands, |[alive, at]| alive.select(at, NO_BOX))?;
+    let first = g.reduce(Reduction::Min, positions, &[2])?;
+    let is_box = formula(g, [first], |[first]| first.ne(NO_BOX))?;
+    Ok((first, g.fold(Reduction::Max, is_box, &[0, 1, 2])?))
+}
+
+/// Which boxes are alive once the `best` is taken.
+fn suppress(g: &mut Builder, edges: [Value; 4], alive: Value, best: Value, overlap: Value) -> Result<Value> {
+    let [batch, classes, count] = g.dims(alive)?;
+    let positions = g.positions(&count, DType::I64)?;
+    let index = formula(g, [best], |[best]| best.except(best.eq(NO_BOX), 0))?;
     let mut operands = [edges, edges].concat();
     for edge in &mut operands[4..] {
         let shape = dims![batch, classes, 1];
-        *edge = g.gather(*edge, &[index], &shape, |at| loaded_at(&replaced(at, 1, 0), 2))?;
+        *edge = g.gather(*edge, &[index], &shape, |at| loaded_at(at, 2))?;
     }
     let operands: [Value; 8] = std::array::from_fn(|at| operands[at]);
-    let alive = formula(g, operands, |[top, bottom, left, right, best_top, best_bottom, best_left, best_right]| {
+    formula(g, operands, |[top, bottom, left, right, best_top, best_bottom, best_left, best_right]| {
         let height = (bottom.min(best_bottom) - top.max(best_top)).max(0.0);
         let shared = height * (right.min(best_right) - left.max(best_left)).max(0.0);
         let union = (bottom - top) * (right - left) + (best_bottom - best_top) * (best_right - best_left) - shared;
         !(shared.gt(0.0) & (shared / union).gt(overlap)) & alive & top.constant(positions).ne(best)
-    })?;
-    Ok((best, alive))
+    })
 }
