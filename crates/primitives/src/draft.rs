@@ -18,8 +18,8 @@ pub struct Call {
     inputs: Vec<(DType, Vec<usize>)>,
     /// Whether the outputs are the caller's memory. They are then not cut to their counts, which needs a wait.
     is_lent: bool,
-    /// Whether the output already holds the input that it is a changed copy of.
-    is_in_place: bool,
+    /// The input that the output is a changed copy of, if the output already holds it.
+    pub in_place: Option<usize>,
 }
 
 pub(crate) struct Draft {
@@ -63,8 +63,8 @@ impl Primitive {
                 .help(format!("give it {names}and an array for each field").replace("it and ", "it ")));
         }
         let destination = self.leading.iter().position(|&name| name == moving::DESTINATION);
-        let is_in_place = lent.zip(destination).is_some_and(|(is_output, position)| is_output(position));
-        Ok(Call { inputs: classed, is_lent: lent.is_some(), is_in_place })
+        let in_place = destination.filter(|&position| lent.is_some_and(|is_output| is_output(position)));
+        Ok(Call { inputs: classed, is_lent: lent.is_some(), in_place })
     }
 
     fn varies(&self, position: usize) -> bool {
@@ -89,7 +89,7 @@ impl Primitive {
             g.input(&name, Type::new(*dtype, shape))
         };
         let inputs: Vec<_> = call.inputs.iter().enumerate().map(input).collect();
-        self.add_to(g, &inputs, call.is_lent, call.is_in_place).map(|(mut g, results)| {
+        self.add_to(g, &inputs, call.is_lent, call.in_place.is_some()).map(|(mut g, results)| {
             results
                 .into_iter()
                 .enumerate()

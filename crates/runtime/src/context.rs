@@ -176,8 +176,20 @@ impl Context {
         }
     }
 
-    /// Waits for the runs that were enqueued, and reports a check that failed in any of them.
+    /// Puts a run on the queue that the engine was [loaded for](Engine::load_for), and gives the outputs' shapes.
+    pub fn submit(&mut self, lent: portable::Lent) -> Result<Vec<Vec<usize>>> {
+        let Runner::Portable(runner) = Runner::started(&mut self.runner, &self.engine)? else {
+            return Err(Error::invalid("the engine is not for HIP, OpenCL or WebGPU, so it takes no queue's buffers")
+                .help("make the runner with `Runner::on`"));
+        };
+        runner.submit_on(&self.engine.0, lent)
+    }
+
+    /// Waits for the runs that were enqueued or submitted, and reports a check that failed in any of them.
     pub fn synchronize(&mut self) -> Result<()> {
-        Runner::started(&mut self.runner, &self.engine)?.on_gpu()?.synchronize(&self.engine.0)
+        match Runner::started(&mut self.runner, &self.engine)? {
+            Runner::Portable(runner) => runner.synchronize(&self.engine.0),
+            other => other.on_gpu()?.synchronize(&self.engine.0),
+        }
     }
 }

@@ -78,6 +78,24 @@ impl Engine {
         Ok(Self(Arc::new(Loaded { program: Program::new(file.plan()), file, kernels, libraries })))
     }
 
+    /// Loads an engine of HIP, OpenCL or WebGPU on a queue's device. All its runs go to that queue.
+    pub fn load_for(mut file: EngineFile, threads: usize, queue: &portable::Queue) -> Result<Self> {
+        let adapter = queue.adapter();
+        let fitting = |(position, code): (usize, &plan::Code)| match &code.kind {
+            CodeKind::Portable { api, lengths } if *api == adapter.api && adapter.require(&code.arch).is_ok() => {
+                Some((position, lengths.clone()))
+            }
+            _ => None,
+        };
+        let (chosen, lengths) = file.code().iter().enumerate().find_map(fitting).ok_or_else(|| {
+            Error::invalid(format!("the engine holds no code for {}", adapter.name)).help("build it for that device")
+        })?;
+        file.adopt_plan_of(chosen);
+        let kernels = queue.0.load(&file, &images(&file.code()[chosen].bytes, &lengths, file.plan())?, threads)?;
+        let (program, libraries) = (Program::new(file.plan()), open_libraries(file.plan(), &[])?);
+        Ok(Self(Arc::new(Loaded { program, file, kernels: Kernels::Portable(kernels), libraries })))
+    }
+
     pub fn file(&self) -> &EngineFile {
         &self.0.file
     }

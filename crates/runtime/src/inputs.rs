@@ -22,6 +22,14 @@ pub(crate) fn check_count(plan: &Plan, count: usize) -> Result<()> {
     Err(Error::invalid(cause).help(expected(plan)))
 }
 
+pub(crate) fn check_output_count(plan: &Plan, count: usize) -> Result<()> {
+    if count == plan.outputs.len() {
+        return Ok(());
+    }
+    let cause = format!("memory is given for {count} outputs, but the model has {}", plan.outputs.len());
+    Err(Error::invalid(cause).help("give memory for each output, in the model's order"))
+}
+
 /// Fills `order` with the position in `given` of each of the plan's inputs.
 pub(crate) fn match_names<T>(plan: &Plan, given: &[(impl AsRef<str>, T)], order: &mut Vec<usize>) -> Result<()> {
     const MISSING: usize = usize::MAX;

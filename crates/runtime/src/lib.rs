@@ -24,3 +24,5 @@ pub use engine::{Engine, map_engine, open_engine};
 pub use limits::{Gauge, Limits};
 pub use repeater::Repeater;
 pub use rig::{Excerpt, Rig};
+#[cfg(feature = "webgpu")]
+pub use wgpu;

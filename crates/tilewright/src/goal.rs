@@ -98,6 +98,10 @@ impl Goal {
 
     /// Builds a graph that is no model, and loads it. The cache keeps only its kernels.
     pub fn load(&self, graph: &graph::Graph, options: &Options) -> Result<runtime::Engine> {
+        options.load(self.build(graph, options)?)
+    }
+
+    pub(crate) fn build(&self, graph: &graph::Graph, options: &Options) -> Result<plan::EngineFile> {
         let cache = crate::compiler::open_cache(options)?;
         let settings = Settings {
             narrow: self.narrow,
@@ -107,7 +111,7 @@ impl Goal {
             jobs: options.thread_count(),
             ..Settings::new(self.target)
         };
-        options.load(catalogue::build(graph, &settings)?)
+        catalogue::build(graph, &settings)
     }
 
     /// Finds out, before any time goes into a build, that this machine lacks the device.

@@ -35,11 +35,15 @@ impl Target {
         Self::PORTABLE.iter().find(|(target, _)| *target == self).map(|(_, api)| *api)
     }
 
+    pub(crate) fn of_api(api: Api) -> Self {
+        Self::PORTABLE[api as usize].0
+    }
+
     fn of(code: &CodeKind) -> Self {
         match code {
             CodeKind::Cpu { .. } => Self::Cpu,
             CodeKind::Cuda { .. } => Self::Cuda,
-            CodeKind::Portable { api, .. } => Self::PORTABLE[*api as usize].0,
+            CodeKind::Portable { api, .. } => Self::of_api(*api),
         }
     }
 

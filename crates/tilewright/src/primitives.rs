@@ -17,11 +17,24 @@
 //! `docs/primitives.md` lists them, with their methods and limits.
 
 use crate::compiler::Goal;
-use crate::{DType, DeviceMemory, DeviceTensor, Options, Result, Tensor};
+use crate::{DType, DeviceMemory, DeviceTensor, Error, Options, Result, Target, Tensor};
 pub use ::custom::{Combine, Order, Term};
 use ::primitives::Call;
 pub use ::primitives::Primitive;
+use runtime::portable::Lent;
+pub use runtime::portable::{Buffer, Queue};
+#[cfg(feature = "webgpu")]
+pub use runtime::wgpu;
 use std::ffi::c_void;
+
+/// A new queue on the options' device, whose target is HIP, OpenCL or WebGPU.
+pub fn queue(options: &Options) -> Result<Queue> {
+    let api = options.target.and_then(Target::api).ok_or_else(|| {
+        Error::invalid("only HIP, OpenCL and WebGPU have queues")
+            .help("use `Runner::run` on the CPU, and `Runner::enqueue` with CUDA")
+    })?;
+    runtime::portable::open_queue(api, options.device.unwrap_or(0))
+}
 
 /// Compiles and runs one primitive. Its calls follow each other, so make one for each thread or stream.
 ///
@@ -31,6 +44,7 @@ pub struct Runner {
     primitive: Primitive,
     options: Options,
     goal: Goal,
+    queue: Option<Queue>,
     least: usize,
     compiled: Vec<Compiled>,
 }
@@ -46,7 +60,15 @@ impl Runner {
     pub fn new(primitive: Primitive, options: &Options) -> Result<Self> {
         let goal = Goal { narrow: None, ..Goal::new(options)? };
         goal.require_device(options)?;
-        Ok(Self { primitive, options: options.clone(), goal, least: 0, compiled: Vec::new() })
+        Ok(Self { primitive, options: options.clone(), goal, queue: None, least: 0, compiled: Vec::new() })
+    }
+
+    /// Like [`Self::new`], but all its work goes to `queue`, which stands in for the options' target and device.
+    pub fn on(queue: &Queue, primitive: Primitive, options: &Options) -> Result<Self> {
+        let (adapter, mut options) = (queue.adapter(), options.clone());
+        (options.target, options.arch) = (Some(Target::of_api(adapter.api)), Some(adapter.architecture()?.name.into()));
+        let goal = Goal { narrow: None, ..Goal::new(&options)? };
+        Ok(Self { primitive, options, goal, queue: Some(queue.clone()), least: 0, compiled: Vec::new() })
     }
 
     /// Lets the kernels for inputs of this length serve all shorter ones too, so that those compile nothing more.
@@ -61,7 +83,7 @@ impl Runner {
         self.compiled(call)?.context.run(inputs)
     }
 
-    /// The temporary storage that [`Self::enqueue`] needs for inputs of these types and shapes. It compiles their kernels.
+    /// The temporary storage that [`Self::enqueue`] and [`Self::submit`] need for inputs of these types and shapes. It compiles their kernels.
     pub fn workspace_bytes(&mut self, inputs: &[(DType, &[usize])]) -> Result<usize> {
         let call = self.primitive.call(inputs.iter().copied(), self.least, Some(&|_| false))?;
         self.compiled(call)?.engine.workspace_bytes(inputs)
@@ -92,7 +114,26 @@ impl Runner {
         unsafe { context.enqueue_within(&named, outputs, workspace, stream) }
     }
 
-    /// Waits for what was enqueued. Fails if it met wrong offsets, ranges or columns since the last call.
+    /// Puts the primitive on the queue of [`Self::on`], and returns the outputs' shapes without waiting.
+    ///
+    /// Each input lies at the start of its buffer. Outputs and the `workspace` are as for [`Self::enqueue`], and each needs
+    /// a buffer of its own, except that [`Primitive::copy_ranges`] works in place if given its destination as its output.
+    pub fn submit(
+        &mut self,
+        inputs: &[(&Buffer, DType, &[usize])],
+        outputs: &[&Buffer],
+        workspace: Option<&Buffer>,
+    ) -> Result<Vec<Vec<usize>>> {
+        if self.queue.is_none() {
+            return Err(Error::invalid("the runner has no queue").help("make it with `Runner::on`"));
+        }
+        let is_output = |input: usize| outputs.first().is_some_and(|output| output.is(inputs[input].0));
+        let call = self.primitive.call(inputs.iter().map(|x| (x.1, x.2)), self.least, Some(&is_output))?;
+        let unread = call.in_place;
+        self.compiled(call)?.context.submit(Lent { inputs, outputs, workspace, unread })
+    }
+
+    /// Waits for what was enqueued or submitted. Fails if it met wrong offsets, ranges or columns since the last call.
     pub fn synchronize(&mut self) -> Result<()> {
         self.compiled.iter_mut().map(|compiled| compiled.context.synchronize()).fold(Ok(()), Result::and)
     }
@@ -100,7 +141,11 @@ impl Runner {
     fn compiled(&mut self, call: Call) -> Result<&mut Compiled> {
         let position = self.compiled.iter().position(|compiled| compiled.call == call);
         if position.is_none() {
-            let engine = self.goal.load(&self.primitive.graph(&call)?, &self.options)?;
+            let file = self.goal.build(&self.primitive.graph(&call)?, &self.options)?;
+            let engine = match &self.queue {
+                Some(queue) => runtime::Engine::load_for(file, self.options.thread_count(), queue),
+                None => self.options.load(file),
+            }?;
             self.compiled.push(Compiled { call, context: engine.context(), engine });
         }
         let position = position.unwrap_or(self.compiled.len() - 1);

@@ -83,6 +83,12 @@ impl Owned {
     }
 }
 
+impl PartialEq for Owned {
+    fn eq(&self, other: &Self) -> bool {
+        self.handle == other.handle
+    }
+}
+
 impl Drop for Owned {
     fn drop(&mut self) {
         // SAFETY: the caller of `new` paired the function with the handle.

@@ -141,11 +141,7 @@ impl Runner {
         let (plan, _current) = (engine.file.plan(), self.card.enter()?);
         let Executor { symbols, buffers, .. } = &mut self.executor;
         inputs::bind(engine, &|input| (inputs(input).dtype, &inputs(input).shape), symbols)?;
-        if outputs.len() != plan.outputs.len() {
-            let cause =
-                format!("memory is given for {} outputs, but the model has {}", outputs.len(), plan.outputs.len());
-            return Err(Error::invalid(cause).help("give memory for each output, in the model's order"));
-        }
+        inputs::check_output_count(plan, outputs.len())?;
         for (position, port) in plan.inputs.iter().enumerate() {
             let DeviceTensor { address, dtype, shape } = inputs(position);
             let bytes = shape.iter().fold(dtype.size(), |bytes, &dim| bytes.saturating_mul(dim));

@@ -7,8 +7,10 @@ use tensor::Result;
 
 /// One device.
 pub(super) trait Driver: Send + Sync + Sized + 'static {
-    type Buffer: Send + Sync;
+    type Buffer: PartialEq + Send + Sync;
     type Kernel: Send + Sync;
+    /// What orders the work. Several queues can share one.
+    type Stream: Clone + PartialEq + Send + Sync;
     type Queue: Queue<Self>;
 
     /// They are looked for once.
@@ -22,7 +24,13 @@ pub(super) trait Driver: Send + Sync + Sized + 'static {
     /// Gives a kernel for each of one or more images.
     fn load(&self, images: &[Image]) -> Result<Vec<Self::Kernel>>;
 
-    fn queue(&'static self) -> Result<Self::Queue>;
+    fn stream(&self) -> Result<Self::Stream>;
+
+    fn queue_on(&'static self, stream: Self::Stream) -> Result<Self::Queue>;
+
+    fn queue(&'static self) -> Result<Self::Queue> {
+        self.queue_on(self.stream()?)
+    }
 
     fn measure_limits(&'static self) -> Result<Limits>;
 }
@@ -43,7 +51,8 @@ pub(super) fn load_each<K>(images: &[Image], load: impl Fn(&Image) -> Result<K>)
     images.iter().map(|image| load(image).map_err(|error| error.within(format!("kernel {}", image.title)))).collect()
 }
 
-/// Bytes of a buffer. They start at a multiple of [`plan::ALIGNMENT`], and nothing else lies before the next one.
+/// Bytes of a buffer. They start at a multiple of [`plan::ALIGNMENT`]. On WebGPU nothing else lies before the next
+/// multiple of 16.
 pub(super) struct Part<'a, B> {
     pub buffer: &'a B,
     pub offset: usize,

@@ -2,6 +2,7 @@
 
 use super::driver::{Driver, Image, Queue};
 use super::memory::{AddressSpace, span_at};
+use super::resident::Line;
 use super::runner::Runner;
 use super::trains::Trains;
 use super::{Adapter, AnyDevice, AnyKernels, AnyRunner};
@@ -25,6 +26,8 @@ pub(super) struct Kernels<D: Driver> {
     pub functions: Vec<D::Kernel>,
     /// Holds the weights.
     pub memory: AddressSpace<D>,
+    /// If given, all runs go to it. Otherwise each context makes its own.
+    pub stream: Option<D::Stream>,
     weight_bytes: usize,
 }
 
@@ -67,28 +70,47 @@ fn upload_weights<D: Driver>(device: &'static D, file: &EngineFile) -> Result<Ad
     Ok(memory)
 }
 
+pub(super) fn load<'a, D: Driver>(
+    device: &'static D,
+    stream: Option<D::Stream>,
+    file: &'a EngineFile,
+    images: &[&'a [u8]],
+    jobs: usize,
+) -> Result<Arc<dyn AnyKernels>> {
+    let plan = file.plan();
+    let unused = |(&bytes, name): (_, &'a String)| Image { bytes, name, ..Image::default() };
+    let mut images: Vec<_> = images.iter().zip(&plan.kernels).map(unused).collect();
+    for launch in plan.launches() {
+        let image = &mut images[launch.kernel as usize];
+        (image.title, image.buffers) = (&launch.about.title, launch.buffers.len());
+        image.has_checks = !launch.checks.is_empty();
+    }
+    // The driver compiles source as it loads it, which takes long enough to share out.
+    let shares = std::thread::scope(|scope| {
+        let shares = images.chunks(images.len().div_ceil(jobs.max(1)).max(LEAST_SHARE));
+        let loaders: Vec<_> = shares.map(|share| scope.spawn(move || Driver::load(device, share))).collect();
+        loaders.into_iter().map(|loader| loader.join().expect("loading does not panic")).collect::<Result<Vec<_>>>()
+    });
+    let functions = shares?.into_iter().flatten().collect();
+    Ok(Arc::new(Kernels {
+        functions,
+        memory: upload_weights(device, file)?,
+        stream,
+        weight_bytes: file.weights().len(),
+    }))
+}
+
 impl<D: Driver> AnyDevice for D {
     fn adapter(&self) -> &Adapter {
         Driver::adapter(self)
     }
 
     fn load<'a>(&'static self, file: &'a EngineFile, images: &[&'a [u8]], jobs: usize) -> Result<Arc<dyn AnyKernels>> {
-        let plan = file.plan();
-        let unused = |(&bytes, name): (_, &'a String)| Image { bytes, name, ..Image::default() };
-        let mut images: Vec<_> = images.iter().zip(&plan.kernels).map(unused).collect();
-        for launch in plan.launches() {
-            let image = &mut images[launch.kernel as usize];
-            (image.title, image.buffers) = (&launch.about.title, launch.buffers.len());
-            image.has_checks = !launch.checks.is_empty();
-        }
-        // The driver compiles source as it loads it, which takes long enough to share out.
-        let shares = std::thread::scope(|scope| {
-            let shares = images.chunks(images.len().div_ceil(jobs.max(1)).max(LEAST_SHARE));
-            let loaders: Vec<_> = shares.map(|share| scope.spawn(move || Driver::load(self, share))).collect();
-            loaders.into_iter().map(|loader| loader.join().expect("loading does not panic")).collect::<Result<Vec<_>>>()
-        });
-        let functions = shares?.into_iter().flatten().collect();
-        Ok(Arc::new(Kernels { functions, memory: upload_weights(self, file)?, weight_bytes: file.weights().len() }))
+        load(self, None, file, images, jobs)
+    }
+
+    fn open_queue(&'static self) -> Result<super::Queue> {
+        Ok(Line { device: self, stream: self.stream()? }.into_queue())
     }
 }
 

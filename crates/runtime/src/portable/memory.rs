@@ -34,6 +34,10 @@ pub(super) fn span_at(address: usize, bytes: usize) -> Span {
     Span { start: std::ptr::without_provenance_mut(address), bytes }
 }
 
+fn room_for(bytes: usize) -> usize {
+    bytes.max(1).next_multiple_of(ALIGNMENT)
+}
+
 impl<D: Driver> AddressSpace<D> {
     /// Where the first buffer starts.
     pub const START: usize = ALIGNMENT;
@@ -58,14 +62,19 @@ impl<D: Driver> AddressSpace<D> {
             return Err(Error::unsupported(format!("a buffer of {bytes} bytes is past the limit of {most} on {name}"))
                 .help("use smaller inputs, or another device"));
         }
-        let (start, room) = (self.end, bytes.max(1).next_multiple_of(ALIGNMENT));
-        self.buffers.insert(start, (self.device.allocate(room)?.into(), room));
-        self.end += room;
-        Ok(Block(span_at(start, bytes)))
+        Ok(self.adopt(self.device.allocate(room_for(bytes))?.into(), bytes))
     }
 
-    pub fn free(&mut self, block: Block) {
-        self.buffers.remove(&block.0.start.addr());
+    /// Gives addresses to a buffer of at least `bytes`.
+    pub fn adopt(&mut self, buffer: Arc<D::Buffer>, bytes: usize) -> Block {
+        let start = self.end;
+        self.buffers.insert(start, (buffer, room_for(bytes)));
+        self.end += room_for(bytes);
+        Block(span_at(start, bytes))
+    }
+
+    pub fn free(&mut self, block: Block) -> Option<Arc<D::Buffer>> {
+        self.buffers.remove(&block.0.start.addr()).map(|(buffer, _)| buffer)
     }
 
     pub fn part(&self, span: Span) -> Result<Part<'_, D::Buffer>> {

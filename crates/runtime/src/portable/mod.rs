@@ -9,6 +9,7 @@ mod limits;
 mod memory;
 #[cfg(feature = "opencl")]
 mod opencl;
+mod resident;
 mod run;
 mod runner;
 mod trains;
@@ -23,6 +24,7 @@ use crate::repeater::Track;
 use driver::Driver;
 use hardware::{Api, Gpu};
 use plan::EngineFile;
+pub use resident::{Buffer, Queue, Resident};
 use std::sync::Arc;
 use std::time::Duration;
 use tensor::{Error, Result, Tensor};
@@ -69,6 +71,7 @@ pub(crate) trait AnyDevice {
     fn adapter(&self) -> &Adapter;
     /// There is an image for each of the plan's kernels.
     fn load<'a>(&'static self, file: &'a EngineFile, images: &[&'a [u8]], jobs: usize) -> Result<Arc<dyn AnyKernels>>;
+    fn open_queue(&'static self) -> Result<Queue>;
 }
 
 /// An engine's code and weights on a device.
@@ -83,6 +86,24 @@ pub(crate) trait AnyKernels: Send + Sync {
 pub(crate) trait AnyRunner {
     fn run(&mut self, engine: &Loaded, inputs: Inputs, observers: Observers) -> Result<Vec<Tensor>>;
     fn time_runs(&mut self, engine: &Loaded, inputs: Inputs, runs: usize) -> Result<Vec<Duration>>;
+    fn submit_on(&mut self, engine: &Loaded, lent: Lent) -> Result<Vec<Vec<usize>>>;
+    fn synchronize(&mut self, engine: &Loaded) -> Result<()>;
+}
+
+/// The caller's buffers for one run, in the plan's order.
+#[derive(Clone, Copy)]
+pub struct Lent<'a> {
+    pub inputs: &'a [Resident<'a>],
+    pub outputs: &'a [&'a Buffer],
+    /// Used instead of the arena.
+    pub workspace: Option<&'a Buffer>,
+    /// An input that the plan does not read, and which may therefore be an output too.
+    pub unread: Option<usize>,
+}
+
+/// A new queue on the device with this number.
+pub fn open_queue(api: Api, number: usize) -> Result<Queue> {
+    open(api, number)?.open_queue()
 }
 
 fn devices(api: Api) -> Result<Vec<&'static dyn AnyDevice>> {

@@ -3,6 +3,7 @@
 use super::driver::{Dispatch, Driver, Queue};
 use super::kernels::Kernels;
 use super::memory::{AddressSpace, Block};
+use super::resident::Line;
 use crate::Timing;
 use crate::device::{Call, Device, STATUS_BYTES, Span, block_count, grid_of};
 use crate::engine::Loaded;
@@ -17,6 +18,7 @@ pub(super) struct Station<D: Driver> {
     pub queue: D::Queue,
     pub memory: AddressSpace<D>,
     pub weights: Span,
+    pub line: Line<D>,
     kernels: Arc<Kernels<D>>,
     /// The status, and after it a stand-in for each argument that may be empty.
     status: Block,
@@ -29,8 +31,10 @@ impl<D: Driver> Station<D> {
         let most_arguments = plan.launches().map(|launch| launch.buffers.len()).max().unwrap_or(0);
         let status = memory.allocate((1 + most_arguments) * ALIGNMENT)?;
         let has_checks = plan.launches().any(|launch| !launch.checks.is_empty());
-        let (queue, weights) = (memory.device.queue()?, kernels.weights());
-        let mut station = Self { queue, memory, weights, kernels, status, has_checks };
+        let device = memory.device;
+        let line = Line { device, stream: kernels.stream.clone().map_or_else(|| device.stream(), Ok)? };
+        let (queue, weights) = (device.queue_on(line.stream.clone())?, kernels.weights());
+        let mut station = Self { queue, memory, weights, line, kernels, status, has_checks };
         station.write(station.status.0, &[0; STATUS_BYTES])?;
         Ok(station)
     }

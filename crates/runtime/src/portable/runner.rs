@@ -1,17 +1,17 @@
 //! A context's part on a device: runs on host tensors.
 
-use super::AnyRunner;
 use super::driver::{Driver, Queue, time_on};
 use super::kernels::Kernels;
 use super::memory::Block;
 use super::run::{Run, Station};
+use super::{AnyRunner, Lent};
 use crate::context::Observers;
 use crate::engine::Loaded;
 use crate::executor::Executor;
 use crate::inputs::{self, Inputs};
 use std::sync::Arc;
 use std::time::Duration;
-use tensor::{Result, Tensor};
+use tensor::{Error, Result, Tensor};
 
 pub(super) struct Runner<D: Driver> {
     pub station: Station<D>,
@@ -44,6 +44,20 @@ impl<D: Driver> Runner<D> {
     pub fn submit(&mut self, engine: &Loaded) -> Result<()> {
         let mut run = Run { station: &mut self.station, program: &engine.program, timings: None };
         self.executor.execute(engine, &mut run, None)
+    }
+
+    /// Submits a run on spans that are the inputs, then the outputs, then any workspace.
+    fn submit_within(&mut self, engine: &Loaded, spans: &[Block]) -> Result<Vec<Vec<usize>>> {
+        let (plan, buffers, mut spans) = (engine.file.plan(), &mut self.executor.buffers, spans.iter().map(|x| x.0));
+        buffers.inputs.iter_mut().zip(&mut spans).for_each(|(input, span)| *input = span);
+        buffers.outputs.iter_mut().zip(&mut spans).for_each(|(output, span)| output.lent = Some(span));
+        buffers.workspace = spans.next();
+        let submitted = self.submit(engine).and(self.station.queue.flush());
+        let Executor { symbols, buffers, .. } = &mut self.executor;
+        buffers.outputs.iter_mut().for_each(|output| output.lent = None);
+        buffers.workspace = None;
+        submitted?;
+        plan.outputs.iter().zip(&buffers.outputs).map(|(port, output)| Ok(output.extent(port, symbols)?.0)).collect()
     }
 
     /// Times calls of `submit`, and waits for all of them even after an error.
@@ -82,5 +96,42 @@ impl<D: Driver> AnyRunner for Runner<D> {
     fn time_runs(&mut self, engine: &Loaded, inputs: Inputs, runs: usize) -> Result<Vec<Duration>> {
         self.upload(engine, inputs)?;
         self.time(engine, runs, |runner| runner.submit(engine))
+    }
+
+    fn submit_on(&mut self, engine: &Loaded, lent: Lent) -> Result<Vec<Vec<usize>>> {
+        let (plan, symbols, Lent { inputs, outputs, workspace, unread }) =
+            (engine.file.plan(), &mut self.executor.symbols, lent);
+        inputs::check_count(plan, inputs.len())?;
+        inputs::check_output_count(plan, outputs.len())?;
+        inputs::bind(engine, &|input| (inputs[input].1, inputs[input].2), symbols)?;
+        inputs::check_constants(engine, |input, expected| {
+            let (buffer, dtype, shape) = inputs[input];
+            Ok(buffer.read(dtype, shape)?.bytes() == expected)
+        })?;
+        let needed = symbols.values.size(&plan.arena_bytes)?;
+        if let Some(bytes) = workspace.map(|buffer| buffer.bytes()).filter(|&bytes| bytes < needed) {
+            return Err(Error::invalid(format!("the workspace has {bytes} bytes")).help(format!("give it {needed}")));
+        }
+        let read = inputs.iter().map(|&(buffer, dtype, shape)| (buffer, buffer.room_for(dtype, shape)));
+        let written = outputs.iter().copied().chain(workspace).map(|buffer| (buffer, Ok(buffer.bytes())));
+        let all = read.chain(written).map(|(buffer, bytes)| Ok((self.station.line.memory_of(buffer)?, bytes?)));
+        let all = all.collect::<Result<Vec<_>>>()?;
+        for (position, (written, _)) in all.iter().enumerate().skip(inputs.len()).filter(|(_, (_, bytes))| *bytes > 0) {
+            let is_spared = |other: usize| position == inputs.len() && Some(other) == unread;
+            if (0..position).any(|other| all[other].0 == *written && !is_spared(other)) {
+                return Err(Error::invalid("a buffer that is written is given twice")
+                    .help("give each output and the workspace a buffer of its own"));
+            }
+        }
+        let blocks: Vec<_> = all.into_iter().map(|(buffer, bytes)| self.station.memory.adopt(buffer, bytes)).collect();
+        let shapes = self.submit_within(engine, &blocks);
+        // Each driver keeps a buffer until the work on it has finished.
+        self.station.queue.forget();
+        blocks.into_iter().for_each(|block| drop(self.station.memory.free(block)));
+        shapes
+    }
+
+    fn synchronize(&mut self, engine: &Loaded) -> Result<()> {
+        self.station.wait(&engine.program)
     }
 }

@@ -1,6 +1,7 @@
 //! An AMD GPU through HIP's runtime. A kernel's parameters are those that [`plan::GpuGrid`] describes.
 
 mod api;
+mod foreign;
 mod queue;
 
 use super::driver::{Driver, Image, Queue, load_each};
@@ -8,7 +9,7 @@ use super::{Adapter, limits};
 use crate::Limits;
 use api::{Api, Properties, RUNTIME};
 use std::ffi::{CStr, CString, c_int};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use tensor::{Error, Result};
 use vendors::binding::{Handle, Owned, Status};
 
@@ -20,10 +21,12 @@ pub(super) struct Hip {
     cycles_per_second: f64,
 }
 
-pub(super) struct Buffer(Owned);
+/// Memory, or a stream.
+#[derive(PartialEq)]
+pub(super) struct Object(Owned);
 
-// SAFETY: it is only an address.
-unsafe impl Sync for Buffer {}
+// SAFETY: any thread may use the runtime's handles.
+unsafe impl Sync for Object {}
 
 pub(super) struct Kernel {
     function: Handle,
@@ -96,8 +99,9 @@ impl Hip {
 }
 
 impl Driver for Hip {
-    type Buffer = Buffer;
+    type Buffer = Object;
     type Kernel = Kernel;
+    type Stream = Arc<Object>;
     type Queue = queue::Queue;
 
     fn all() -> Result<&'static [Self]> {
@@ -109,19 +113,27 @@ impl Driver for Hip {
         &self.about
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+    fn allocate(&self, bytes: usize) -> Result<Object> {
         let action = format!("allocate {bytes} bytes");
         // SAFETY: it writes an address, which `hipFree` takes.
         unsafe { Owned::new(|made| self.call(&action, |api| (api.hipMalloc)(made, bytes)), self.api.hipFree) }
-            .map(Buffer)
+            .map(Object)
     }
 
     fn load(&self, images: &[Image]) -> Result<Vec<Kernel>> {
         load_each(images, |image| self.load_one(image))
     }
 
-    fn queue(&'static self) -> Result<queue::Queue> {
-        queue::Queue::new(self)
+    fn stream(&self) -> Result<Arc<Object>> {
+        // SAFETY: it writes a stream.
+        unsafe {
+            let make = |made| self.call("make a stream", |api| (api.hipStreamCreateWithFlags)(made, api::NON_BLOCKING));
+            Owned::new(make, self.api.hipStreamDestroy).map(|stream| Object(stream).into())
+        }
+    }
+
+    fn queue_on(&'static self, stream: Arc<Object>) -> Result<queue::Queue> {
+        Ok(queue::Queue::new(self, stream))
     }
 
     /// The arithmetic is by the device's clock and design, since a probe would need a compiler.

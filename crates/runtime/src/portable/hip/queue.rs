@@ -1,20 +1,21 @@
 //! A stream.
 
-use super::{Buffer, Hip, api};
+use super::{Hip, Object, api};
 use crate::portable::driver::{self, Dispatch};
 use std::ffi::{c_int, c_void};
+use std::sync::Arc;
 use std::time::Duration;
 use tensor::Result;
 use vendors::binding::Owned;
 
-type Part<'a> = driver::Part<'a, Buffer>;
+type Part<'a> = driver::Part<'a, Object>;
 
 const TIME: &str = "time the device";
 
 pub(in crate::portable) struct Queue {
     owner: &'static Hip,
     events: Vec<Owned>,
-    stream: Owned,
+    stream: Arc<Object>,
 }
 
 fn pointer(part: &Part) -> *mut c_void {
@@ -22,14 +23,8 @@ fn pointer(part: &Part) -> *mut c_void {
 }
 
 impl Queue {
-    pub fn new(owner: &'static Hip) -> Result<Self> {
-        // SAFETY: it writes a stream.
-        let stream = unsafe {
-            let make =
-                |made| owner.call("make a stream", |api| (api.hipStreamCreateWithFlags)(made, api::NON_BLOCKING));
-            Owned::new(make, owner.api.hipStreamDestroy)
-        };
-        Ok(Self { owner, events: Vec::new(), stream: stream? })
+    pub fn new(owner: &'static Hip, stream: Arc<Object>) -> Self {
+        Self { owner, events: Vec::new(), stream }
     }
 
     /// # Safety
@@ -37,7 +32,7 @@ impl Queue {
     unsafe fn transfer(&self, to: *mut c_void, from: *const c_void, bytes: usize, kind: c_int) -> Result<()> {
         // SAFETY: the caller promised it.
         self.owner.call("copy to or from the device", |api| unsafe {
-            (api.hipMemcpyAsync)(to, from, bytes, kind, self.stream.handle)
+            (api.hipMemcpyAsync)(to, from, bytes, kind, self.stream.0.handle)
         })
     }
 }
@@ -68,7 +63,7 @@ impl driver::Queue<Hip> for Queue {
         let mut words: Vec<_> =
             buffers.iter().map(address).chain(dims.iter().map(|&dim| dim as u64)).chain(status).collect();
         let mut parameters: Vec<_> = words.iter_mut().map(std::ptr::from_mut).collect();
-        let (stream, parameters) = (self.stream.handle, parameters.as_mut_ptr());
+        let (stream, parameters) = (self.stream.0.handle, parameters.as_mut_ptr());
         // SAFETY: the caller vouches for the parameters, which the runtime copies before it returns.
         self.owner.call("launch it", |api| unsafe {
             (api.hipModuleLaunchKernel)(
@@ -89,12 +84,12 @@ impl driver::Queue<Hip> for Queue {
 
     fn mark(&mut self) -> Result<()> {
         let owner = self.owner;
-        // SAFETY: it writes an event, and the stream is ours.
+        // SAFETY: it writes an event, and the stream is valid.
         unsafe {
             let event =
                 Owned::new(|made| owner.call(TIME, |api| (api.hipEventCreate)(made)), owner.api.hipEventDestroy)?;
             owner
-                .call(TIME, |api| (api.hipEventRecord)(event.handle, self.stream.handle))
+                .call(TIME, |api| (api.hipEventRecord)(event.handle, self.stream.0.handle))
                 .map(|()| self.events.push(event))
         }
     }
@@ -118,7 +113,7 @@ impl driver::Queue<Hip> for Queue {
     }
 
     fn wait(&mut self) -> Result<()> {
-        // SAFETY: the stream is ours.
-        self.owner.call("run the engine's kernels", |api| unsafe { (api.hipStreamSynchronize)(self.stream.handle) })
+        // SAFETY: the stream is valid.
+        self.owner.call("run the engine's kernels", |api| unsafe { (api.hipStreamSynchronize)(self.stream.0.handle) })
     }
 }

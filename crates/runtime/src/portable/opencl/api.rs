@@ -18,6 +18,12 @@ pub const SINGLE_FP_CONFIG: u32 = 0x101b;
 pub const DEVICE_NAME: u32 = 0x102b;
 pub const EXTENSIONS: u32 = 0x1030;
 pub const CORRECTLY_ROUNDED_DIVIDE_SQRT: u64 = 1 << 7;
+pub const QUEUE_CONTEXT: u32 = 0x1090;
+pub const QUEUE_DEVICE: u32 = 0x1091;
+pub const QUEUE_PROPERTIES: u32 = 0x1093;
+pub const MEM_SIZE: u32 = 0x1102;
+pub const MEM_CONTEXT: u32 = 0x1106;
+pub const OUT_OF_ORDER: u64 = 1;
 pub const READ_WRITE: u64 = 1;
 pub const PROFILING: u64 = 1 << 1;
 pub const BUILD_LOG: u32 = 0x1183;
@@ -31,10 +37,15 @@ functions!(Api {
     fn clGetDeviceIDs(Handle, u64, u32, *mut Handle, *mut u32) -> Status;
     fn clGetDeviceInfo(Handle, u32, usize, *mut u8, *mut usize) -> Status;
     fn clCreateContext(Unused, u32, *const Handle, Unused, Unused, *mut Status) -> Handle;
+    fn clRetainContext(Handle) -> Status;
     fn clReleaseContext(Handle) -> Status;
     fn clCreateCommandQueue(Handle, Handle, u64, *mut Status) -> Handle;
+    fn clGetCommandQueueInfo(Handle, u32, usize, *mut u8, *mut usize) -> Status;
+    fn clRetainCommandQueue(Handle) -> Status;
     fn clReleaseCommandQueue(Handle) -> Status;
     fn clCreateBuffer(Handle, u64, usize, Unused, *mut Status) -> Handle;
+    fn clGetMemObjectInfo(Handle, u32, usize, *mut u8, *mut usize) -> Status;
+    fn clRetainMemObject(Handle) -> Status;
     fn clReleaseMemObject(Handle) -> Status;
     fn clCreateProgramWithSource(Handle, u32, *const *const u8, *const usize, *mut Status) -> Handle;
     fn clBuildProgram(Handle, u32, *const Handle, *const c_char, Unused, Unused) -> Status;
@@ -102,6 +113,10 @@ pub fn property(get: impl Fn(usize, *mut u8, *mut usize) -> Status) -> Result<Ve
     check(get(0, null_mut(), &mut length), "describe an object")?;
     let mut bytes = vec![0; length];
     check(get(length, bytes.as_mut_ptr(), null_mut()), "describe an object").map(|()| bytes)
+}
+
+pub fn number(bytes: Vec<u8>) -> u64 {
+    bytes.first_chunk().copied().map_or(0, u64::from_ne_bytes)
 }
 
 pub fn text(bytes: &[u8]) -> String {

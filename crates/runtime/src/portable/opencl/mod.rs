@@ -1,6 +1,7 @@
 //! OpenCL 1.2. The dialect in `codegen` describes a kernel's parameters.
 
 mod api;
+mod foreign;
 mod queue;
 
 use super::driver::{Driver, Image, load_each};
@@ -10,11 +11,12 @@ use api::{Api, LOADER, check, handles, own, property, text};
 use hardware::Gpu;
 use std::ffi::CString;
 use std::ptr::null_mut;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use tensor::{Error, Result};
 use vendors::binding::{Handle, Owned};
 
 /// An object that any thread may use at any time, as all but kernels are.
+#[derive(PartialEq)]
 pub(super) struct Shared(Owned);
 
 // SAFETY: OpenCL's functions are thread-safe, but for `clSetKernelArg`.
@@ -43,8 +45,7 @@ impl OpenCl {
                 for device in
                     handles(|room, to, count| (api.clGetDeviceIDs)(platform, api::ALL_DEVICES, room, to, count))?
                 {
-                    let get = |name| property(|room, to, length| (api.clGetDeviceInfo)(device, name, room, to, length));
-                    found.push(Self::new(api, device, get)?);
+                    found.push(Self::new(api, device)?);
                 }
             }
         }
@@ -52,8 +53,12 @@ impl OpenCl {
         Ok(found)
     }
 
-    fn new(api: &'static Api, device: Handle, get: impl Fn(u32) -> Result<Vec<u8>>) -> Result<Self> {
-        let number = |name| get(name).map(|bytes| bytes.first_chunk().copied().map_or(0, u64::from_ne_bytes));
+    /// # Safety
+    /// The device must be valid.
+    unsafe fn new(api: &'static Api, device: Handle) -> Result<Self> {
+        // SAFETY: the call gets the room that it is told of.
+        let get = |name| property(|room, to, length| unsafe { (api.clGetDeviceInfo)(device, name, room, to, length) });
+        let number = |name| get(name).map(api::number);
         let has_f64 = text(&get(api::EXTENSIONS)?).split(' ').any(|extension| extension == "cl_khr_fp64");
         let about = Adapter {
             api: hardware::Api::OpenCl,
@@ -81,6 +86,7 @@ impl Driver for OpenCl {
     type Buffer = Shared;
     /// Its arguments are part of it, so it is locked while it is launched.
     type Kernel = Mutex<Owned>;
+    type Stream = Arc<Shared>;
     type Queue = queue::Queue;
 
     fn all() -> Result<&'static [Self]> {
@@ -132,8 +138,17 @@ impl Driver for OpenCl {
         }
     }
 
-    fn queue(&'static self) -> Result<queue::Queue> {
-        queue::Queue::new(self)
+    fn stream(&self) -> Result<Arc<Shared>> {
+        let (api, context) = (self.api, self.context()?);
+        // SAFETY: the context is the device's, and what is made is a queue.
+        unsafe {
+            let create = |status| (api.clCreateCommandQueue)(context, self.device, api::PROFILING, status);
+            own("make a queue", create, api.clReleaseCommandQueue).map(|queue| Shared(queue).into())
+        }
+    }
+
+    fn queue_on(&'static self, stream: Arc<Shared>) -> Result<queue::Queue> {
+        Ok(queue::Queue::new(self.api, stream))
     }
 
     fn measure_limits(&'static self) -> Result<Limits> {

@@ -1,10 +1,10 @@
 //! An in-order command queue.
 
-use super::api::{self, Api, check, own};
+use super::api::{self, Api, check};
 use super::{OpenCl, Shared};
 use crate::portable::driver::{self, Dispatch};
 use std::ptr::null_mut;
-use std::sync::PoisonError;
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 use tensor::Result;
 use vendors::binding::Owned;
@@ -19,24 +19,18 @@ const TIME: &str = "time the device";
 pub(in crate::portable) struct Queue {
     api: &'static Api,
     events: Vec<Owned>,
-    queue: Owned,
+    queue: Arc<Shared>,
 }
 
 impl Queue {
-    pub fn new(owner: &'static OpenCl) -> Result<Self> {
-        let (api, context) = (owner.api, owner.context()?);
-        // SAFETY: the context is the device's, and what is made is a queue.
-        let queue = unsafe {
-            let create = |status| (api.clCreateCommandQueue)(context, owner.device, api::PROFILING, status);
-            own("make a queue", create, api.clReleaseCommandQueue)
-        };
-        Ok(Self { api, events: Vec::new(), queue: queue? })
+    pub fn new(api: &'static Api, queue: Arc<Shared>) -> Self {
+        Self { api, events: Vec::new(), queue }
     }
 }
 
 impl driver::Queue<OpenCl> for Queue {
     fn write(&mut self, Part { buffer, offset, .. }: Part, bytes: &[u8]) -> Result<()> {
-        let (write, queue, none) = (self.api.clEnqueueWriteBuffer, self.queue.handle, null_mut());
+        let (write, queue, none) = (self.api.clEnqueueWriteBuffer, self.queue.0.handle, null_mut());
         // SAFETY: the bytes come with their length, and the call waits. OpenCL checks the buffer's bounds.
         check(
             unsafe { write(queue, buffer.0.handle, BLOCKING, offset, bytes.len(), bytes.as_ptr(), 0, none, none) },
@@ -45,13 +39,13 @@ impl driver::Queue<OpenCl> for Queue {
     }
 
     fn read(&mut self, Part { buffer, offset, .. }: Part, to: &mut [u8]) -> Result<()> {
-        let (read, queue, none) = (self.api.clEnqueueReadBuffer, self.queue.handle, null_mut());
+        let (read, queue, none) = (self.api.clEnqueueReadBuffer, self.queue.0.handle, null_mut());
         // SAFETY: as above.
         check(unsafe { read(queue, buffer.0.handle, BLOCKING, offset, to.len(), to.as_mut_ptr(), 0, none, none) }, COPY)
     }
 
     fn copy(&mut self, from: Part, to: Part) -> Result<()> {
-        let (copy, queue, none) = (self.api.clEnqueueCopyBuffer, self.queue.handle, null_mut());
+        let (copy, queue, none) = (self.api.clEnqueueCopyBuffer, self.queue.0.handle, null_mut());
         let [source, target] = [from.buffer, to.buffer].map(|buffer| buffer.0.handle);
         // SAFETY: OpenCL checks the bounds, and keeps the buffers until it is done.
         check(unsafe { copy(queue, source, target, from.offset, to.offset, from.bytes, 0, none, none) }, COPY)
@@ -73,14 +67,14 @@ impl driver::Queue<OpenCl> for Queue {
         let (local, none) = (dispatch.threads as usize, null_mut());
         let (enqueue, global) = (self.api.clEnqueueNDRangeKernel, dispatch.blocks as usize * local);
         // SAFETY: the caller vouches for the arguments.
-        check(unsafe { enqueue(self.queue.handle, kernel.handle, 1, none, &global, &local, 0, none, none) }, ACTION)
+        check(unsafe { enqueue(self.queue.0.handle, kernel.handle, 1, none, &global, &local, 0, none, none) }, ACTION)
     }
 
     fn mark(&mut self) -> Result<()> {
-        // SAFETY: the queue is ours, and what is made is an event.
+        // SAFETY: the queue is valid, and what is made is an event.
         self.events.push(unsafe {
             let make =
-                |event| check((self.api.clEnqueueMarkerWithWaitList)(self.queue.handle, 0, null_mut(), event), TIME);
+                |event| check((self.api.clEnqueueMarkerWithWaitList)(self.queue.0.handle, 0, null_mut(), event), TIME);
             Owned::new(make, self.api.clReleaseEvent)
         }?);
         Ok(())
@@ -100,12 +94,12 @@ impl driver::Queue<OpenCl> for Queue {
     }
 
     fn flush(&mut self) -> Result<()> {
-        // SAFETY: the queue is ours.
-        check(unsafe { (self.api.clFlush)(self.queue.handle) }, RUN)
+        // SAFETY: the queue is valid.
+        check(unsafe { (self.api.clFlush)(self.queue.0.handle) }, RUN)
     }
 
     fn wait(&mut self) -> Result<()> {
-        // SAFETY: the queue is ours.
-        check(unsafe { (self.api.clFinish)(self.queue.handle) }, RUN)
+        // SAFETY: the queue is valid.
+        check(unsafe { (self.api.clFinish)(self.queue.0.handle) }, RUN)
     }
 }

@@ -1,5 +1,6 @@
 //! WebGPU through `wgpu`, on Vulkan, Metal or Direct3D 12. The WGSL dialect of `codegen` describes the bindings.
 
+mod foreign;
 mod queue;
 
 use super::driver::{Driver, Image, load_each};
@@ -11,9 +12,12 @@ use std::sync::OnceLock;
 use tensor::{Error, Result};
 use wgpu::{BufferUsages, DeviceType};
 
+const USAGE: BufferUsages = BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
+
 pub(super) struct WebGpu {
     about: Adapter,
-    adapter: wgpu::Adapter,
+    /// `None` if the caller opened the device.
+    adapter: Option<wgpu::Adapter>,
     limits: wgpu::Limits,
     opened: OnceLock<Result<(wgpu::Device, wgpu::Queue)>>,
 }
@@ -45,8 +49,7 @@ fn buffer(device: &wgpu::Device, bytes: usize, usage: BufferUsages) -> Result<wg
 }
 
 impl WebGpu {
-    fn new(adapter: wgpu::Adapter) -> Self {
-        let (info, limits) = (adapter.get_info(), adapter.limits());
+    fn new(info: &wgpu::AdapterInfo, limits: wgpu::Limits, adapter: Option<wgpu::Adapter>) -> Self {
         let about = Adapter {
             api: Api::WebGpu,
             name: format!("{} through {:?}", info.name, info.backend),
@@ -59,13 +62,14 @@ impl WebGpu {
     /// It asks for the adapter's own limits, which are often far above those that WebGPU promises.
     fn open(&self) -> Result<&(wgpu::Device, wgpu::Queue)> {
         let request = || {
-            let required_features = self.adapter.features() & wgpu::Features::TIMESTAMP_QUERY;
+            let adapter = self.adapter.as_ref().expect("a device without an adapter is open");
+            let required_features = adapter.features() & wgpu::Features::TIMESTAMP_QUERY;
             let wanted = wgpu::DeviceDescriptor {
                 required_features,
                 required_limits: self.limits.clone(),
                 ..Default::default()
             };
-            block_on(self.adapter.request_device(&wanted)).map_err(|error| cannot("open the device", error))
+            block_on(adapter.request_device(&wanted)).map_err(|error| cannot("open the device", error))
         };
         self.opened.get_or_init(request).as_ref().map_err(Error::clone)
     }
@@ -116,6 +120,8 @@ impl WebGpu {
 impl Driver for WebGpu {
     type Buffer = wgpu::Buffer;
     type Kernel = Kernel;
+    /// A device has one.
+    type Stream = ();
     type Queue = queue::Queue;
 
     fn all() -> Result<&'static [Self]> {
@@ -127,7 +133,10 @@ impl Driver for WebGpu {
             let mut adapters = block_on(wgpu::Instance::new(wanted).enumerate_adapters(backends));
             let order = [DeviceType::Cpu, DeviceType::Other, DeviceType::VirtualGpu, DeviceType::IntegratedGpu];
             adapters.sort_by_key(|adapter| order.iter().rev().position(|kind| *kind == adapter.get_info().device_type));
-            adapters.into_iter().map(Self::new).collect()
+            adapters
+                .into_iter()
+                .map(|adapter| Self::new(&adapter.get_info(), adapter.limits(), Some(adapter)))
+                .collect()
         }))
     }
 
@@ -136,14 +145,18 @@ impl Driver for WebGpu {
     }
 
     fn allocate(&self, bytes: usize) -> Result<wgpu::Buffer> {
-        buffer(&self.open()?.0, bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
+        buffer(&self.open()?.0, bytes, USAGE)
     }
 
     fn load(&self, images: &[Image]) -> Result<Vec<Kernel>> {
         load_each(images, |image| self.load_one(image))
     }
 
-    fn queue(&'static self) -> Result<queue::Queue> {
+    fn stream(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn queue_on(&'static self, (): ()) -> Result<queue::Queue> {
         queue::Queue::new(self)
     }
 

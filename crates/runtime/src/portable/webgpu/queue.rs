@@ -16,7 +16,7 @@ const MOST_PENDING: usize = 256;
 const MOST_MARKS: u32 = 1024;
 /// Copies move whole words, and a binding must hold whole elements of its array.
 const WORD: usize = 4;
-const WIDEST_UNIT: usize = 16;
+pub const WIDEST_UNIT: usize = 16;
 const RUN: &str = "run the engine's kernels";
 
 pub(in crate::portable) struct Queue {

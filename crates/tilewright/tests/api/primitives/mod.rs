@@ -3,6 +3,8 @@
 mod calls;
 mod counting;
 mod moving;
+#[cfg(any(feature = "hip", feature = "opencl", feature = "webgpu"))]
+mod queues;
 mod reducing;
 mod teams;
 mod trial;
@@ -52,6 +54,7 @@ families!(
     moving::key_sorts,
     moving::pair_sorts,
     moving::merge_sorts,
+    moving::segment_sorts,
     moving::top_few,
     moving::selections,
     moving::copies,

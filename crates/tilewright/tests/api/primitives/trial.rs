@@ -185,7 +185,7 @@ impl Trial {
         self.target().gpu().is_none_or(|gpu| gpu.has_f64)
     }
 
-    fn options(target: Target) -> Options {
+    pub fn options(target: Target) -> Options {
         let mut options = Options::default();
         options.target = Some(target);
         options.cache_dir = Some(std::env::temp_dir().join("tilewright-primitive-tests"));
