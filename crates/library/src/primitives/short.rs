@@ -7,13 +7,15 @@ use super::shop::{Crew, Shop, Store, Worker, constant, counter_for};
 use super::sort::Sorting;
 use crate::collective::{Slice, word_for};
 use graph::Order;
-use kernel::{Lanes, Val};
+use kernel::{Builder, Lanes, Val};
 use tensor::{DType, Expr, Result};
 
 /// Counting takes as long as merging does at about this length.
 const LONGEST: usize = 128;
 /// A tile that has more segments than this for each item searches for its items' segments, and skips the empty ones.
 const MOST_SEGMENTS_AN_ITEM: usize = 4;
+/// The keys that are compared between two branches.
+const STEP: i64 = 4;
 const HAS_SHORT: usize = 0;
 const HAS_LONG: usize = 1;
 
@@ -165,18 +167,44 @@ impl Short<'_> {
         k.when(both.ne(0_i64), || {
             let item = source(w, &Expr::ZERO, &k.keep_within(first + at, length), &Lanes::scalar(k));
             let item: Vec<_> = item.into_iter().map(|field| k.keep(field)).collect();
-            let [start, end] = [&both & 0xffff_i64, &both >> 16_i64].map(|bound| k.index_of(bound, 0, self.places()));
-            let (own_place, target) = (k.keep_index(at + LONGEST), k.mutable(Val::index(&start).cast(DType::I32)));
-            let own = keys.load(&own_place, word);
-            k.range(&start, &end, |place| {
-                let (other, is_earlier) = (keys.load(&place, word), Val::index_below(&place, &own_place));
-                k.set(&target, &*target + (other.lt(&own) | other.equals(&own) & is_earlier).cast(DType::I32));
-            });
-            let position = first + k.index_of(Val::clone(&target), 0, self.places() - 1) - LONGEST;
-            let position = k.keep_within(position, length);
+            let segment = [&both & 0xffff_i64, &both >> 16_i64].map(|bound| k.keep(bound));
+            let key = |place: &Val| keys.load(k.index_of(place.clone(), 0, self.places() - 1), word);
+            let target = sorted_place(k, &key, &k.keep(Val::index(at + LONGEST).cast(DType::I32)), segment);
+            let position = k.keep_within(first + k.index_of(target, 0, self.places() - 1) - LONGEST, length);
             for (result, field) in results.iter().zip(&item) {
                 result.iter().for_each(|to| to.store(w.site, &position, field));
             }
         });
     }
+}
+
+/// Where the item at `place` belongs in its segment. It may read the keys of a few places beside the segment.
+///
+/// One comparison serves each key: an earlier one precedes if it is below `own + 1`, and a later one if below `own`. Keys
+/// go by whole steps that end or start at the item, so the limit changes only between steps.
+fn sorted_place(k: &Builder, key: &dyn Fn(&Val) -> Val, place: &Val, [start, end]: [Val; 2]) -> Val {
+    let own = key(place);
+    let above = k.keep(&own + 1_i64);
+    // No key is below the limit that wraps around, but all earlier ones precede the greatest key.
+    let target = k.mutable(above.equals(0_i64).select(place, &start));
+    let count = |precedes: Val| k.set(&target, &*target + precedes.cast(DType::I32));
+    let odd = k.keep((place - &start) & (STEP - 1));
+    (0..STEP - 1).for_each(|nth| count(odd.gt(nth) & key(&(&start + nth)).lt(&above)));
+
+    let (next, limit) = (k.mutable(&start + odd), k.mutable(above));
+    let pass_the_item = || {
+        let is_reached = k.keep(next.equals(place));
+        k.set(&limit, is_reached.select(&own, &*limit));
+        k.set(&next, is_reached.select(&(place + 1_i64), &*next));
+    };
+    pass_the_item();
+    let last_step = k.keep(&end - STEP);
+    k.repeat_while(next.le(&last_step), || {
+        (0..STEP).for_each(|nth| count(key(&(&*next + nth)).lt(&*limit)));
+        k.set(&next, &*next + STEP);
+        pass_the_item();
+    });
+    let left = k.keep(&end - &*next);
+    (0..STEP - 1).for_each(|nth| count(left.gt(nth) & key(&(&end - (nth + 1))).lt(&own)));
+    Val::clone(&target)
 }

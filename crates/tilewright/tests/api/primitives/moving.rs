@@ -112,6 +112,15 @@ pub fn segment_sorts(trial: &mut Trial) {
         sorted_segments(&items.offsets(), x, true)
     });
 
+    trial.check(Primitive::sort_segments(Order::ascending()), |items| {
+        let keys =
+            items.keys().into_iter().map(|key| *[0, u64::MAX, u64::MAX - 1].get((key >> 61) as usize).unwrap_or(&key));
+        let (x, offsets): (Vec<_>, _) = (keys.collect(), items.offsets());
+        let mut sorted = x.clone();
+        offsets.windows(2).for_each(|ends| sorted[ends[0]..ends[1]].sort());
+        (vec![list(offsets.iter().map(|&at| at as i64)), list(x)], vec![list(sorted)])
+    });
+
     let with = |offsets: &[i32]| [list(offsets.iter().copied()), list(0..500_u64)];
     let mut sort = trial.prepare(&Primitive::sort_segments(Order::descending()), &with(&[0]));
     assert_eq!(sort.run(&with(&[0, 2, 500])).unwrap()[0].elements::<u64>().unwrap()[..3], [1, 0, 499]);
