@@ -14,7 +14,7 @@ mod scheduling;
 mod text;
 
 use clap::{Parser, Subcommand};
-use commands::{bench, build, check, devices, generate, inspect, kernels, profile, refit, run, verify};
+use commands::{bench, build, check, devices, generate, inspect, kernels, profile, refit, run, shell, verify};
 pub use launcher::Launcher;
 use std::ffi::OsString;
 use std::io::Write;
@@ -51,6 +51,11 @@ enum Command {
     Generate(generate::Args),
     /// Show what this machine offers
     Devices(devices::Args),
+    /// Print the script that completes this command in a shell
+    Completions(shell::Completions),
+    /// Write the manual pages
+    #[command(hide = true)]
+    Manual(shell::Manual),
 }
 
 enum Failure {
@@ -84,6 +89,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, launcher: &Launcher) 
         Command::Kernels(args) => kernels::main(&args),
         Command::Generate(args) => generate::main(&args),
         Command::Devices(args) => devices::main(&args, launcher),
+        Command::Completions(args) => shell::completions(&args),
+        Command::Manual(args) => shell::manual(&args),
     };
     let (status, message) = match outcome {
         Ok(()) | Err(Failure::OutputClosed) => return 0,

@@ -51,7 +51,7 @@ pub fn declared_inputs(model: &onnx::Model) -> Vec<(String, Wrapping)> {
 impl Model {
     pub fn open(path: &Path, shared: &Shared) -> Outcome<Self> {
         if !is_engine(path) {
-            return Ok(Self::Onnx(onnx::Model::open(path)?.into()));
+            return Ok(Self::Onnx(shared.open_onnx(path)?.into()));
         }
         // People take an ONNX file to be data, so one must never get to run code of its own.
         if is_named_onnx(path) {

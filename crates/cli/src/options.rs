@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
-use tensor::expr::MAX_SIZE;
+pub use tilewright::settings::seconds;
+use tilewright::settings::{byte_count, dim, shape};
 use tilewright::{DimRange, Options};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -161,6 +162,15 @@ impl Shared {
         Ok(options)
     }
 
+    /// Reads an ONNX file, after downloading it if `path` names one on the hub.
+    pub fn open_onnx(&self, path: &std::path::Path) -> tensor::Result<onnx::Model> {
+        onnx::Model::open(self.locate(path)?)
+    }
+
+    pub fn locate(&self, path: &std::path::Path) -> tensor::Result<PathBuf> {
+        self.with_progress(&Options::default(), |options| tilewright::hub::model_file(path, options))
+    }
+
     pub fn is_quiet(&self) -> bool {
         self.quiet
     }
@@ -231,46 +241,6 @@ fn by_name<T: Clone>(option: &str, pairs: &[(String, T)]) -> Outcome<BTreeMap<St
     Ok(map)
 }
 
-/// Splits at the last `=`, since a name may hold one.
-fn sizes(text: &str, separators: &[char]) -> Option<(String, Vec<i64>)> {
-    let (name, list) = text.rsplit_once('=')?;
-    let size = |size: &str| size.trim().parse().ok().filter(|size| (0..=MAX_SIZE).contains(size));
-    let sizes = if list.is_empty() { Vec::new() } else { list.split(separators).map(size).collect::<Option<_>>()? };
-    Some((name.into(), sizes))
-}
-
-fn shape(text: &str) -> Result<(String, Vec<usize>), String> {
-    let (name, sizes) = sizes(text, &['x', 'X', '×', ','])
-        .ok_or(format!("expected an input's name and sizes of at most {MAX_SIZE}, such as image=1x3x224x224"))?;
-    Ok((name, sizes.into_iter().map(|size| size as usize).collect()))
-}
-
-fn dim(text: &str) -> Result<(String, DimRange), String> {
-    let range = |(name, sizes): (String, Vec<i64>)| match sizes[..] {
-        [size] => Some((name, DimRange { min: size, usual: size, max: size })),
-        [min, usual, max] if sizes.is_sorted() => Some((name, DimRange { min, usual, max })),
-        _ => None,
-    };
-    sizes(text, &[':'])
-        .and_then(range)
-        .ok_or(format!("expected NAME=SIZE, or NAME=MIN:USUAL:MAX ascending up to {MAX_SIZE}"))
-}
-
 fn constant(text: &str) -> Result<(String, PathBuf), &'static str> {
     text.split_once('=').map(|(name, path)| (name.into(), path.into())).ok_or("expected NAME=FILE")
-}
-
-pub fn seconds(text: &str) -> Result<Duration, &'static str> {
-    text.parse()
-        .ok()
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-        .ok_or("expected a number of seconds")
-}
-
-fn byte_count(text: &str) -> Result<u64, &'static str> {
-    let upper = text.to_uppercase();
-    let units = [("K", 10), ("M", 20), ("G", 30), ("T", 40), ("", 0)];
-    let count =
-        units.iter().find_map(|(unit, shift)| upper.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(1 << shift));
-    count.ok_or("expected a whole number, with K, M, G or T for powers of 1024")
 }

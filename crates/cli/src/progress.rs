@@ -28,7 +28,10 @@ impl Reporter {
     pub fn report(&self, progress: Progress) {
         let mut stage = self.stage.lock().expect("reporting does not panic");
         self.end(stage.take_if(|stage| stage.name != progress.stage));
-        stage.get_or_insert_with(|| Self::begin(progress)).bar.set_position(progress.done as u64);
+        let bar = &stage.get_or_insert_with(|| Self::begin(progress)).bar;
+        // Each file of a download has a length of its own.
+        bar.set_length(progress.total as u64);
+        bar.set_position(progress.done as u64);
     }
 
     pub fn finish(&self) {

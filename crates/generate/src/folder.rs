@@ -10,6 +10,10 @@ const CONTEXT_KEYS: [&str; 4] = ["max_position_embeddings", "n_positions", "max_
 pub struct Folder(PathBuf);
 
 impl Folder {
+    /// All that is read beside the model.
+    pub const TEXT_FILES: [&str; 5] =
+        ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "config.json", "generation_config.json"];
+
     pub fn open(path: &Path) -> Result<Self> {
         if !path.is_dir() {
             return Err(Error::invalid(format!("{} is not a folder", path.display()))

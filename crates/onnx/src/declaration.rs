@@ -24,7 +24,7 @@ pub enum Dim {
 }
 
 impl Declaration {
-    pub(crate) fn new(info: &ValueInfo) -> Self {
+    pub fn new(info: &ValueInfo) -> Self {
         let (mut ty, mut wrapping) = (info.ty.as_ref(), Wrapping::default());
         if let Some(optional) = ty.and_then(|ty| ty.optional.as_ref()) {
             (ty, wrapping.optional) = (optional.element.as_ref(), true);

@@ -45,9 +45,14 @@ impl Weights {
 impl Model {
     /// Maps the model and its external data. The files must not be changed while the model or its graph is in use.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
+        Self::open_fetching(path.as_ref(), &mut |_| Ok(()))
+    }
+
+    /// Calls `fetch` with the location of each file of external data, before looking for it.
+    pub fn open_fetching(path: &Path, fetch: &mut dyn FnMut(&str) -> Result<()>) -> Result<Self> {
         let mut files = vec![path.to_path_buf()];
         let model = Self::load(file::map(path)?, &BTreeMap::new(), &mut |location| {
+            fetch(location)?;
             let found = external::locate(path, location)?;
             files.push(found.clone());
             file::map(&found)

@@ -16,7 +16,7 @@ const DEFAULT_CACHE_LIMIT: u64 = 10 << 30;
 
 /// Compiles an ONNX file into an engine file, which appears whole or not at all.
 pub fn build(model: impl AsRef<Path>, engine: impl AsRef<Path>, options: &Options) -> Result<()> {
-    build_model(&Model::open(model)?, engine.as_ref(), options)
+    build_model(&crate::Model::open_reporting(model.as_ref(), options)?.0, engine.as_ref(), options)
 }
 
 pub fn build_model(model: &Model, engine: &Path, options: &Options) -> Result<()> {

@@ -42,10 +42,19 @@ impl Engine {
         Self::new(runtime::open_engine(path.as_ref())?, options)
     }
 
+    /// Like [`Engine::load`], for the contents of an engine file. They are copied.
+    pub fn from_bytes(bytes: &[u8], options: &Options) -> Result<Self> {
+        let mut copy = Vec::<u8>::with_capacity(bytes.len() + plan::ALIGNMENT);
+        let padding = copy.as_ptr().addr().wrapping_neg() % plan::ALIGNMENT;
+        copy.resize(padding, 0);
+        copy.extend_from_slice(bytes);
+        Self::new(EngineFile::parse(bytes::Bytes::from(copy).slice(padding..))?, options)
+    }
+
     /// Compiles an ONNX file, or takes its engine from the cache.
     #[cfg(feature = "compiler")]
     pub fn compile(model: impl AsRef<Path>, options: &Options) -> Result<Self> {
-        Self::from_model(&crate::Model::open(model)?, options)
+        Self::from_model(&crate::Model::open_reporting(model.as_ref(), options)?, options)
     }
 
     /// Like [`Engine::compile`], for a model that has been read.

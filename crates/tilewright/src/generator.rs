@@ -68,8 +68,11 @@ pub struct Generator {
 
 impl Generator {
     /// Compiles the model in a Hugging Face style folder, or takes its engine from the cache.
+    /// `hf:OWNER/REPO[/FILE]` downloads such a folder.
     pub fn open(folder: impl AsRef<Path>, sizes: &GeneratorOptions, options: &Options) -> Result<Self> {
-        Self::with_tokenizer(folder.as_ref(), Tokenizer::open(&folder)?, sizes, options)
+        let mut sizes = sizes.clone();
+        let folder = crate::hub::decoder_folder(folder.as_ref(), &mut sizes.model, options)?;
+        Self::with_tokenizer(&folder, Tokenizer::open(&folder)?, &sizes, options)
     }
 
     #[doc(hidden)]

@@ -38,15 +38,21 @@ mod generator;
 #[allow(missing_docs, reason = "it is public only for the command line")]
 mod goal;
 #[cfg(feature = "compiler")]
+#[doc(hidden)]
+pub mod hub;
+#[cfg(feature = "compiler")]
 mod model;
 pub mod offload;
 mod options;
+mod panics;
 #[cfg(feature = "compiler")]
 mod precision;
 #[cfg(feature = "compiler")]
 pub mod primitives;
 #[cfg(feature = "compiler")]
 mod refit;
+#[doc(hidden)]
+pub mod settings;
 #[cfg(feature = "compiler")]
 mod tuning;
 #[cfg(feature = "compiler")]
@@ -59,6 +65,8 @@ pub use engine::{Dim, Engine, Port};
 #[cfg(feature = "compiler")]
 pub use onnx::{DimRange, Layer, Operator, Partition, Problem, Report, Support, Weights, operators, supports_operator};
 pub use options::{Options, Target};
+#[doc(hidden)]
+pub use panics::catch_panic;
 #[cfg(feature = "compiler")]
 pub use refit::{refit, refit_from_onnx};
 pub use runtime::cuda::{DeviceMemory, DeviceTensor};

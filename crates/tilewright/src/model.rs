@@ -10,8 +10,14 @@ pub struct Model(pub(crate) onnx::Model);
 
 impl Model {
     /// Maps an ONNX file and its external data, which must not be changed while the model is in use.
+    ///
+    /// Here and wherever else an ONNX file is named, `hf:OWNER/REPO[/FILE]` downloads one from the Hugging Face Hub.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        onnx::Model::open(path).map(Self)
+        Self::open_reporting(path.as_ref(), &Options::default())
+    }
+
+    pub(crate) fn open_reporting(path: &Path, options: &Options) -> Result<Self> {
+        onnx::Model::open(crate::hub::model_file(path, options)?).map(Self)
     }
 
     /// Reads a model from memory. It opens no file: `weights` supplies any external data, and may replace initializers.

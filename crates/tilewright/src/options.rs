@@ -48,7 +48,7 @@ impl Target {
     }
 
     /// Its title, and the value of `--target`.
-    fn names(self) -> [&'static str; 2] {
+    pub(crate) fn names(self) -> [&'static str; 2] {
         let own = if self == Self::Cpu { ["the CPU", "cpu"] } else { ["CUDA", "cuda"] };
         self.api().map_or(own, |api| [api.title(), api.name()])
     }

@@ -16,7 +16,7 @@ pub fn refit(engine: impl AsRef<Path>, weights: &BTreeMap<String, Tensor>, outpu
 
 /// Like [`refit`], with the weights of an ONNX file that differs in nothing else from the engine's model.
 pub fn refit_from_onnx(engine: impl AsRef<Path>, model: impl AsRef<Path>, output: impl AsRef<Path>) -> Result<()> {
-    let (engine, model) = (runtime::open_engine(engine.as_ref())?, onnx::Model::open(model)?);
+    let (engine, model) = (runtime::open_engine(engine.as_ref())?, crate::Model::open(model)?.0);
     refuse_overwriting(&model, output.as_ref())?;
     let contents = model.contents();
     compile::refit(&engine, &contents.tensors, Some(&contents.structure), output.as_ref())

@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Outcome {
-    let (output, model) = (engine_path(&args.output)?, onnx::Model::open(require_onnx(&args.model)?)?);
+    let (output, model) = (engine_path(&args.output)?, args.shared.open_onnx(require_onnx(&args.model)?)?);
     let mut options = args.shared.options_for(&model)?;
     options.refittable = args.refittable;
     let build = |options: &_| tilewright::compiler::build_model(&model, output, options);

@@ -27,7 +27,7 @@ pub fn main(args: &Args) -> Outcome {
     let Some(path) = &args.model else {
         return text::print(if args.json { operators_json() } else { operator_tables() });
     };
-    let report = match require_onnx(path).and_then(Model::open) {
+    let report = match require_onnx(path).and_then(|path| Model::open(args.shared.locate(path)?)) {
         Ok(model) => model.check(&args.shared.options()?),
         Err(error) if args.json => Report::of_unreadable(&error),
         Err(error) => return Err(error.into()),

@@ -8,7 +8,7 @@ use tilewright::{Finish, Generator, GeneratorOptions, Sampling, SequenceId, Spee
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A folder with model.onnx, tokenizer.json and config.json
+    /// A folder with model.onnx, tokenizer.json and config.json, or hf:OWNER/REPO[/FILE]
     #[arg(value_name = "DIR")]
     folder: PathBuf,
     /// The user's message, or the text to continue. Several run as a batch
@@ -118,11 +118,13 @@ pub fn main(args: &Args) -> Outcome {
         return Err(Failure::Usage("generation does not take `--calibrate`".into()));
     }
     Goal::new(&options)?.require_device(&options)?;
-    let tokenizer = Tokenizer::open(&args.folder)?;
+    let mut sizes = args.sizes.for_prompts(args.prompt.len());
+    let fetch = |options: &_| tilewright::hub::decoder_folder(&args.folder, &mut sizes.model, options);
+    let folder = args.shared.with_progress(&options, fetch)?;
+    let tokenizer = Tokenizer::open(&folder)?;
     let prompts = args.prompt.iter().map(|prompt| args.encode(&tokenizer, prompt)).collect::<Result<Vec<_>, _>>()?;
-    let mut sizes = args.sizes.for_prompts(prompts.len());
-    sizes.fit_to(&args.folder, &prompts, &sampling)?;
-    let open = |options: &_| Generator::with_tokenizer(&args.folder, tokenizer, &sizes, options);
+    sizes.fit_to(&folder, &prompts, &sampling)?;
+    let open = |options: &_| Generator::with_tokenizer(&folder, tokenizer, &sizes, options);
     let (mut generator, mut answers) = (args.shared.with_progress(&options, open)?, Vec::new());
     for (number, prompt) in prompts.iter().enumerate() {
         let sequence = generator.add(prompt, &args.sampling.for_prompt(number))?;

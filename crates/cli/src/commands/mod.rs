@@ -11,6 +11,7 @@ mod locate;
 pub mod profile;
 pub mod refit;
 pub mod run;
+pub mod shell;
 #[cfg(feature = "simulator")]
 mod simulate;
 mod stages;

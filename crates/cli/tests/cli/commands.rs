@@ -93,3 +93,11 @@ fn devices_names_the_default_instruction_set() {
     sandbox.run("devices").prints(&[hardware::Cpu::detect().unwrap().name, "yes (default)"]);
     sandbox.run_without_compiler("devices").prints(&["no C compiler"]);
 }
+
+#[test]
+fn describes_itself_to_shells_and_to_man() {
+    let sandbox = Sandbox::new();
+    sandbox.run("completions bash").prints(&["complete -F _tilewright", "--cache-dir"]);
+    sandbox.run("manual pages").prints(&[]);
+    assert!(std::fs::read_to_string(sandbox.path("pages/tilewright-build.1")).unwrap().contains("refittable"));
+}

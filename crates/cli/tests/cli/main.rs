@@ -3,6 +3,7 @@ mod commands;
 mod cuda;
 mod engines;
 mod generate;
+mod hub;
 mod kernels;
 mod libraries;
 mod locate;

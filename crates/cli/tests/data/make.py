@@ -139,6 +139,13 @@ def save_forks() -> None:
     save_model("forks", FORKS, weights)
 
 
+def save_apart() -> None:
+    model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 17]> m () => (float[3] y) { y = Mul(w, w) }')
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([1, 2, 3], np.float32), "w"))
+    (HERE / "apart.data").unlink(missing_ok=True)
+    onnx.save(model, HERE / "apart.onnx", save_as_external_data=True, location="apart.data", size_threshold=0)
+
+
 def main() -> None:
     x, y = np.arange(24, dtype=np.float32).reshape(2, 3, 4), np.full(4, 100, np.float32)
     np.save(HERE / "x.npy", x)
@@ -157,6 +164,7 @@ def main() -> None:
         save_model(name, text, {})
     save_nets()
     save_forks()
+    save_apart()
     save_cases()
 
 

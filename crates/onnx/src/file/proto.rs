@@ -219,6 +219,12 @@ pub struct Dimension {
     pub param: String,
 }
 
+impl ModelProto {
+    pub fn encoded(&self) -> Vec<u8> {
+        self.encode_to_vec()
+    }
+}
+
 impl NodeProto {
     pub fn subgraphs(&self) -> impl Iterator<Item = &GraphProto> {
         self.attribute.iter().filter_map(|attribute| attribute.g.as_deref())
