@@ -277,11 +277,11 @@ static void takes_constants(void) {
     REQUIRE(first_result(model, options, inputs) == 10);
 }
 
-// net.onnx ends in (score + bias) / 2.
-static float with_bias(float bias, int is_quantised) {
+// net.onnx adds `beta` to each of four channels, and gives half of their sum.
+static float with_beta(float beta, int is_quantised) {
     const float pixels[64] = {1, 2, 3};
     const tw_tensor image = {TW_F32, 4, (int64_t[]){1, 1, 8, 8}, pixels};
-    const tw_weight weight = {"bias", {TW_F32, 1, (int64_t[]){1}, &bias}};
+    const tw_weight weight = {"beta", {TW_F32, 1, (int64_t[]){4}, (float[]){beta, beta, beta, beta}}};
     size_t size;
     char *bytes = read_file("net.onnx", &size);
     tw_model *model;
@@ -299,7 +299,7 @@ static float with_bias(float bias, int is_quantised) {
 }
 
 static void takes_weights_and_samples(void) {
-    float rise = with_bias(100, 1) - with_bias(0, 0);
+    float rise = with_beta(25, 1) - with_beta(0, 0);
     REQUIRE(rise > 49 && rise < 51);
 }
 #endif
