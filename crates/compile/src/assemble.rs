@@ -10,7 +10,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::path::Path;
 use std::sync::Mutex;
-use tensor::{DType, Result, Signature, Tensor};
+use std::sync::atomic::{AtomicBool, Ordering};
+use tensor::{DType, Error, Result, Signature, Tensor};
 
 /// How far a build has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +58,8 @@ pub struct Settings<'a> {
     /// How many kernels are compiled at once.
     pub jobs: usize,
     pub report: &'a (dyn Fn(Progress) + Sync),
+    /// Once it is set, the build fails at its next step.
+    pub stop: Option<&'a AtomicBool>,
 }
 
 impl Settings<'_> {
@@ -73,7 +76,28 @@ impl Settings<'_> {
             constants: BTreeMap::new(),
             jobs: hardware::available_threads(),
             report: &|_| (),
+            stop: None,
         }
+    }
+
+    pub fn check_stop(&self) -> Result<()> {
+        match self.stop {
+            Some(stop) if stop.load(Ordering::Relaxed) => Err(Error::environment("the build was stopped")),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The compilers' drivers store each kernel that they have made, which is where they learn of a stop.
+struct Objects<'a>(&'a Settings<'a>);
+
+impl ObjectStore for Objects<'_> {
+    fn get(&self, key: &[&str]) -> Option<Vec<u8>> {
+        self.0.cache?.get(key)
+    }
+
+    fn put(&self, key: &[&str], object: &[u8]) -> Result<()> {
+        self.0.cache.map_or(Ok(()), |cache| cache.put(key, object)).and_then(|()| self.0.check_stop())
     }
 }
 
@@ -103,10 +127,11 @@ fn assemble(graph: Graph, settings: &Settings, path: &Path, traced: bool) -> Res
     let toolchain = Toolchain::find(settings)?;
     let mut writer = EngineWriter::create(path)?;
 
-    report(Progress::begin("optimising"));
+    let begin = |stage| settings.check_stop().map(|()| report(Progress::begin(stage)));
+    begin("optimising")?;
     let graph = optimize_choosing(graph, target, settings.narrow, &settings.choices)?;
     let variants = optimize_variants(settings.variants, target, settings.narrow, &settings.choices)?;
-    report(Progress::begin("generating kernels"));
+    begin("generating kernels")?;
     let mut lowered =
         lower::lower_with(graph, &variants, target, &settings.choices, toolchain.alternative().as_ref(), traced)?;
     lowered.plan.signature = settings.signature.clone();
@@ -119,10 +144,10 @@ fn assemble(graph: Graph, settings: &Settings, path: &Path, traced: bool) -> Res
         progress.done += 1;
         report(*progress);
     };
-    let store = cache.map(|cache| cache as &dyn ObjectStore);
+    settings.check_stop()?;
     let code = std::thread::scope(|scope| {
-        let code = scope.spawn(|| toolchain.compile(&lowered, store, &advance));
-        write_weights(&lowered, &mut writer, &advance)?;
+        let code = scope.spawn(|| toolchain.compile(&lowered, Some(&Objects(settings)), &advance));
+        write_weights(&lowered, &mut writer, &|| settings.check_stop().map(|()| advance()))?;
         code.join().expect("compiling does not panic")
     })?;
 
@@ -138,13 +163,13 @@ fn assemble(graph: Graph, settings: &Settings, path: &Path, traced: bool) -> Res
 }
 
 /// Only one packed weight is in memory at a time.
-fn write_weights(lowered: &Lowered, writer: &mut EngineWriter, advance: &dyn Fn()) -> Result<()> {
+fn write_weights(lowered: &Lowered, writer: &mut EngineWriter, advance: &dyn Fn() -> Result<()>) -> Result<()> {
     let tables = table_offsets(&lowered.plan);
     for weight in &lowered.weights {
         let write =
             if tables.contains(&weight.offset) { EngineWriter::write_table } else { EngineWriter::write_weight };
         write(writer, weight.offset, lowered.evaluate(weight)?.bytes())?;
-        advance();
+        advance()?;
     }
     writer.write_weight(lowered.weight_bytes, &[])
 }

@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 use tensor::{DType, Error, Result, Scalar};
 
-type Body = dyn for<'d> Fn(&[Term<'d>]) -> Vec<Term<'d>> + Send + Sync;
+type Body = dyn for<'d> Fn(&[Term<'d>]) -> Result<Vec<Term<'d>>> + Send + Sync;
 
 /// A function of one item's first fields, or of two items'.
 #[doc(hidden)]
@@ -24,16 +24,25 @@ fn item<'d, const N: usize>(terms: &[Term<'d>], number: usize) -> [Term<'d>; N] 
 }
 
 impl Function {
+    /// For fronts that learn the number of fields at run time. `body` gets the items' fields one item after another.
+    pub fn new(
+        items: usize,
+        fields: usize,
+        body: impl for<'d> Fn(&[Term<'d>]) -> Result<Vec<Term<'d>>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { fields, items, body: Arc::new(body) }
+    }
+
     pub fn of_one<const N: usize, const M: usize>(
         body: impl for<'d> Fn([Term<'d>; N]) -> [Term<'d>; M] + Send + Sync + 'static,
     ) -> Self {
-        Self { fields: N, items: 1, body: Arc::new(move |terms| body(item(terms, 0)).into()) }
+        Self::new(1, N, move |terms| Ok(body(item(terms, 0)).into()))
     }
 
     pub fn of_two<const N: usize, const M: usize>(
         body: impl for<'d> Fn([Term<'d>; N], [Term<'d>; N]) -> [Term<'d>; M] + Send + Sync + 'static,
     ) -> Self {
-        Self { fields: N, items: 2, body: Arc::new(move |terms| body(item(terms, 0), item(terms, 1)).into()) }
+        Self::new(2, N, move |terms| Ok(body(item(terms, 0), item(terms, 1)).into()))
     }
 
     /// For items with fields of these types.
@@ -49,7 +58,7 @@ impl Function {
         let call = Call { label: String::new(), inputs: Vec::new(), attributes: Vec::new() };
         let d = Definition { call: &call, state: Default::default() };
         let input = |dtype: DType| d.add_term(|terms| Ok(terms.input("", Type::new(dtype, []))));
-        let results = (self.body)(&types.repeat(self.items).into_iter().map(input).collect::<Vec<_>>());
+        let results = (self.body)(&types.repeat(self.items).into_iter().map(input).collect::<Vec<_>>())?;
         d.settle()?;
         let mut terms = std::mem::take(&mut d.state.borrow_mut().terms);
         results.iter().for_each(|result| terms.output("", result.value));
@@ -94,7 +103,12 @@ impl Combine {
         identity: [f64; N],
         function: impl for<'d> Fn([Term<'d>; N], [Term<'d>; N]) -> [Term<'d>; N] + Send + Sync + 'static,
     ) -> Self {
-        Self(Combination::Own(Function::of_two(function), identity.into()))
+        Self::of(identity.into(), Function::of_two(function))
+    }
+
+    #[doc(hidden)]
+    pub fn of(identity: Vec<f64>, function: Function) -> Self {
+        Self(Combination::Own(function, identity))
     }
 
     #[doc(hidden)]
@@ -142,7 +156,7 @@ impl Order {
 
     /// Ascending by a key that is computed from an item's first fields. Long arrays are sorted by the key's digits.
     pub fn by_key<const N: usize>(key: impl for<'d> Fn([Term<'d>; N]) -> Term<'d> + Send + Sync + 'static) -> Self {
-        Self { function: Function::of_one(move |item| [key(item)]), descending: false }
+        Self::of(Function::of_one(move |item| [key(item)]))
     }
 
     /// By merging. `precedes` says whether one item belongs strictly before another. Unless it is a strict weak order,
@@ -150,7 +164,13 @@ impl Order {
     pub fn by<const N: usize>(
         precedes: impl for<'d> Fn([Term<'d>; N], [Term<'d>; N]) -> Term<'d> + Send + Sync + 'static,
     ) -> Self {
-        Self { function: Function::of_two(move |a, b| [precedes(a, b)]), descending: false }
+        Self::of(Function::of_two(move |a, b| [precedes(a, b)]))
+    }
+
+    /// A function of one item gives its key, and one of two compares them.
+    #[doc(hidden)]
+    pub fn of(function: Function) -> Self {
+        Self { function, descending: false }
     }
 
     /// The other way round. Equal items still keep their order.

@@ -5,6 +5,7 @@ use graph::{Builder, Source, Value};
 use tensor::expr::MAX_SIZE;
 use tensor::{Error, Expr, Result};
 
+#[derive(Clone)]
 pub(crate) enum Change {
     Split { axis: usize, size: i64 },
     Reorder(Vec<usize>),

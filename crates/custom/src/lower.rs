@@ -39,7 +39,10 @@ pub(crate) fn lower(state: &State, call: &Call, schedules: Option<(&[Scheduler],
                 let axes = formula.axes.iter().map(|&axis| state.axis(axis)).collect();
                 let mut schedule = Schedule::new(target, array.ty.dtype, axes);
                 own.iter().for_each(|(_, write)| write(&mut schedule));
-                scheduled(state, &arrays, &mut g, schedule, schedulers, &target)
+                match schedule.failure.take() {
+                    Some(error) => Err(error),
+                    None => scheduled(state, &arrays, &mut g, schedule, schedulers, &target),
+                }
             }
         };
         arrays.push(value.map_err(|error| error.within(format!("stage {:?}", array.name)))?);

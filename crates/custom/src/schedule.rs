@@ -9,12 +9,16 @@ use tensor::{DType, Expr};
 ///
 /// At first there is one serial loop for each axis, named after it: those of the result, and within them those of
 /// the reduction. Steps are checked when the model is, and an illegal one is refused with its reason.
+#[derive(Clone)]
 pub struct Schedule {
     target: Target,
     dtype: DType,
     axes: Vec<(String, Expr)>,
     pub(crate) steps: Vec<Step>,
     pub(crate) layouts: Vec<(String, Change)>,
+    /// What a front's own code failed with as it wrote the steps.
+    #[doc(hidden)]
+    pub failure: Option<tensor::Error>,
 }
 
 /// What a GPU spreads the rounds of a loop over.
@@ -35,7 +39,7 @@ fn owned(names: &[&str]) -> Vec<String> {
 
 impl Schedule {
     pub(crate) fn new(target: Target, dtype: DType, axes: Vec<(String, Expr)>) -> Self {
-        Self { target, dtype, axes, steps: Vec::new(), layouts: Vec::new() }
+        Self { target, dtype, axes, steps: Vec::new(), layouts: Vec::new(), failure: None }
     }
 
     /// The stage's elements in one of the CPU's vector registers, or in a GPU's widest load.

@@ -133,6 +133,10 @@ impl Batch {
         self.undelivered.is_empty() && self.sequences.values().all(|sequence| sequence.sampler.is_none())
     }
 
+    pub fn is_running(&self, id: SequenceId) -> Result<bool> {
+        Ok(self.get(id)?.sampler.is_some() || self.undelivered.iter().any(|token| token.sequence == id))
+    }
+
     pub fn add(&mut self, prompt: &[u32], sampling: &Sampling) -> Result<SequenceId> {
         self.admit(Sequence::new(Vec::new(), Vec::new()), prompt, sampling)
     }

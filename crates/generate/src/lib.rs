@@ -14,6 +14,6 @@ mod text;
 pub use batch::{Batch, Finish, SequenceId, Speed, Token, slots_for};
 pub use decoder::{Decoder, Limits, Run};
 pub use folder::Folder;
-pub use pages::PAGE;
+pub use pages::{CACHE_FULL, PAGE};
 pub use sampling::Sampling;
 pub use text::{Stream, Tokenizer};

@@ -7,6 +7,8 @@ use tensor::{Error, Result};
 
 /// The slots in a page, which lie side by side.
 pub const PAGE: usize = 16;
+/// The code of the error for a sequence that finds no room.
+pub const CACHE_FULL: &str = "cache-full";
 
 pub(crate) struct Pages {
     /// For each page, the number of sequences that have slots in it.
@@ -62,7 +64,8 @@ impl Pages {
             return Err(Error::invalid(format!(
                 "the cache is full: the sequence needs room for {needed} tokens, and {room} of {all} are free"
             ))
-            .help("remove a sequence, ask for fewer tokens, or give a larger `--cache-tokens`"));
+            .help("remove a sequence, ask for fewer tokens, or give a larger `--cache-tokens`")
+            .coded(CACHE_FULL));
         }
         self.truncate(slots, kept);
         slots.extend(rest_of_page);

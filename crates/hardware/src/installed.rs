@@ -2,6 +2,14 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+static SITE_PACKAGES: OnceLock<Vec<PathBuf>> = OnceLock::new();
+
+/// Names the folders of packages of the Python that this process is. Only the first call counts.
+pub fn set_site_packages(folders: Vec<PathBuf>) {
+    SITE_PACKAGES.get_or_init(|| folders);
+}
 
 /// A shared library that is loaded at run time.
 pub struct SharedLibrary {
@@ -47,7 +55,8 @@ impl SharedLibrary {
         files.into_iter().filter(|file| file.is_file()).flat_map(std::path::absolute).collect()
     }
 
-    /// The bare names, for the system's loader; then CUDA toolkits and ROCm; then what pip or conda installed.
+    /// The bare names, for the system's loader; then this Python's packages; then CUDA toolkits and ROCm;
+    /// then what pip or conda installed elsewhere.
     fn usual(&self) -> impl Iterator<Item = PathBuf> {
         let toolkits = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(variable).chain(["/usr/local/cuda".into()]);
         let toolkits = toolkits.flat_map(|toolkit| ["lib64", "bin"].map(|folder| toolkit.join(folder)));
@@ -57,7 +66,9 @@ impl SharedLibrary {
             .chain(programs.into_iter().filter_map(|folder| Some(folder.parent()?.to_owned())))
             .chain(env::home_dir().map(|home| home.join(".local")))
             .filter(|prefix| prefix.is_absolute());
-        let folders = toolkits.chain(rocm).chain(prefixes.flat_map(|prefix| self.python_folders(&prefix)));
+        let sites = SITE_PACKAGES.get().into_iter().flatten();
+        let own = sites.flat_map(|site| self.packages.iter().map(|package| site.join(package)));
+        let folders = own.chain(toolkits).chain(rocm).chain(prefixes.flat_map(|prefix| self.python_folders(&prefix)));
         self.names.iter().map(PathBuf::from).chain(folders.flat_map(|folder| self.at(&folder)))
     }
 

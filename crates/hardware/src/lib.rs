@@ -10,7 +10,7 @@ mod portable;
 pub use cpu::Cpu;
 pub use detect::{available_threads, require_cpu};
 pub use gpu::Gpu;
-pub use installed::{SharedLibrary, entries_starting};
+pub use installed::{SharedLibrary, entries_starting, set_site_packages};
 pub use portable::Api;
 
 /// The device that an engine is built for.

@@ -11,7 +11,7 @@ pub struct Declaration {
     pub name: String,
     pub wrapping: Wrapping,
     /// ONNX's number for the element type, unless the value is a map or the like.
-    element: Option<i32>,
+    pub element: Option<i32>,
     /// `None` if the rank is not declared.
     pub shape: Option<Vec<Dim>>,
 }

@@ -10,6 +10,7 @@ mod declaration;
 mod file;
 mod import;
 mod limits;
+mod metadata;
 mod model;
 mod ops;
 mod signature;
@@ -24,6 +25,7 @@ pub use file::tensors::{decode_tensor, dtype as element_type, read_tensor, write
 pub use file::values::{decode_value, encode_value};
 pub use import::order::reads;
 pub use import::{Attribute, Call, Registry};
+pub use metadata::Metadata;
 pub use model::{Model, Weights};
 pub use ops::canonical as canonical_domain;
 pub use signature::{DimRange, ImportOptions, length_dimension, presence_dimension};

@@ -3,7 +3,7 @@
 use crate::file::proto::{GraphProto, ModelProto, ValueInfo};
 use crate::file::{self, external};
 use crate::import::Session;
-use crate::{Declaration, ImportOptions, Report, check};
+use crate::{Declaration, ImportOptions, Metadata, Report, check};
 use bytes::Bytes;
 use graph::Graph;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -14,6 +14,7 @@ use tensor::{Error, Result, Signature, Tensor};
 pub struct Model {
     pub(crate) proto: ModelProto,
     pub(crate) graph: GraphProto,
+    encoded: Bytes,
     files: Vec<PathBuf>,
     /// For a model from memory, its own bytes and then what was supplied with it, by name.
     buffers: Vec<(String, Bytes)>,
@@ -86,9 +87,10 @@ impl Model {
         supplied: &BTreeMap<String, Tensor>,
         open: &mut dyn FnMut(&str) -> Result<Bytes>,
     ) -> Result<Self> {
-        let mut proto = file::decode_model(bytes)?;
+        let mut proto = file::decode_model(bytes.clone())?;
         external::Loader { supplied, open, opened: HashMap::new() }.model(&mut proto)?;
-        Ok(Self { graph: proto.graph.take().unwrap_or_default(), proto, files: Vec::new(), buffers: Vec::new() })
+        let graph = proto.graph.take().unwrap_or_default();
+        Ok(Self { graph, proto, encoded: bytes, files: Vec::new(), buffers: Vec::new() })
     }
 
     /// Every file that was read: the model, then its external data.
@@ -99,6 +101,10 @@ impl Model {
     /// What a model that has no files was read from.
     pub fn buffers(&self) -> &[(String, Bytes)] {
         &self.buffers
+    }
+
+    pub fn metadata(&self) -> Result<Metadata> {
+        Metadata::decode(self.encoded.clone())
     }
 
     /// The inputs that have no initializer, in order.

@@ -123,6 +123,7 @@ pub struct EngineFile {
     weights: Bytes,
     appendix: Bytes,
     header: Header,
+    whole: Bytes,
 }
 
 impl EngineFile {
@@ -144,7 +145,13 @@ impl EngineFile {
         let (plan, constants, code): (Plan, Vec<ConstantInput>, Vec<Code>) =
             postcard::from_bytes(description).map_err(damaged)?;
         plan.validate_with(&constants, &code).map_err(damaged)?;
-        Ok(Self { plan, constants, code, weights: file.slice(weights), appendix: file.slice_ref(appendix), header })
+        let (weights, appendix) = (file.slice(weights), file.slice_ref(appendix));
+        Ok(Self { plan, constants, code, weights, appendix, header, whole: file })
+    }
+
+    /// The file as it was read.
+    pub fn bytes(&self) -> &Bytes {
+        &self.whole
     }
 
     pub fn plan(&self) -> &Plan {

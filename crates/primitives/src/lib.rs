@@ -44,10 +44,16 @@ impl Primitive {
     /// Replaces the first `N` fields by `M` others as they are read. They never lie in memory.
     #[must_use]
     pub fn transformed<const N: usize, const M: usize>(
-        mut self,
+        self,
         transform: impl for<'d> Fn([Term<'d>; N]) -> [Term<'d>; M] + Send + Sync + 'static,
     ) -> Self {
-        self.transforms.push(Function::of_one(transform));
+        self.transformed_by(Function::of_one(transform))
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn transformed_by(mut self, transform: Function) -> Self {
+        self.transforms.push(transform);
         self
     }
 
@@ -120,7 +126,11 @@ impl Primitive {
 
     /// Fields → the count of the items whose first fields satisfy `keep`, and those items in order.
     pub fn select<const N: usize>(keep: impl for<'d> Fn([Term<'d>; N]) -> Term<'d> + Send + Sync + 'static) -> Self {
-        let keep = Function::of_one(move |item| [keep(item)]);
+        Self::select_by(Function::of_one(move |item| [keep(item)]))
+    }
+
+    #[doc(hidden)]
+    pub fn select_by(keep: Function) -> Self {
         Self::new("select", &[], move |d| d.apply(&keep).and_then(|flags| d.keep(flags[0])))
     }
 
@@ -131,7 +141,11 @@ impl Primitive {
 
     /// Fields → what [`Self::select`] gives, then the same for the other items.
     pub fn partition<const N: usize>(keep: impl for<'d> Fn([Term<'d>; N]) -> Term<'d> + Send + Sync + 'static) -> Self {
-        let keep = Function::of_one(move |item| [keep(item)]);
+        Self::partition_by(Function::of_one(move |item| [keep(item)]))
+    }
+
+    #[doc(hidden)]
+    pub fn partition_by(keep: Function) -> Self {
         Self::new("partition", &[], move |d| d.partition(&keep))
     }
 
@@ -149,7 +163,11 @@ impl Primitive {
     pub fn adjacent_difference<const N: usize>(
         difference: impl for<'d> Fn([Term<'d>; N], [Term<'d>; N]) -> [Term<'d>; N] + Send + Sync + 'static,
     ) -> Self {
-        let difference = Function::of_two(difference);
+        Self::adjacent_difference_by(Function::of_two(difference))
+    }
+
+    #[doc(hidden)]
+    pub fn adjacent_difference_by(difference: Function) -> Self {
         Self::new("adjacent_difference", &[], move |d| d.adjacent_difference(&difference))
     }
 

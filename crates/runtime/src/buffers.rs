@@ -117,7 +117,7 @@ impl<B: Memory> Buffers<B> {
     }
 }
 
-fn require_room(port: &Port, bytes: usize, lent: Span) -> Result<()> {
+pub(crate) fn require_room(port: &Port, bytes: usize, lent: Span) -> Result<()> {
     if bytes <= lent.bytes {
         return Ok(());
     }

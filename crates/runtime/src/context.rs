@@ -176,6 +176,24 @@ impl Context {
         }
     }
 
+    /// Like [`Self::enqueue`], but asks for each output's memory once its shape is known. An output whose shape depends
+    /// on data is made in the context's own memory, and then copied on the card.
+    ///
+    /// # Safety
+    /// As there.
+    pub unsafe fn enqueue_allocating(
+        &mut self,
+        inputs: &[(impl AsRef<str>, cuda::DeviceTensor)],
+        allocate: cuda::Allocate,
+        stream: *mut std::ffi::c_void,
+    ) -> Result<()> {
+        inputs::match_names(self.engine.plan(), inputs, &mut self.input_order)?;
+        let runner = Runner::started(&mut self.runner, &self.engine)?.on_gpu()?;
+        let inputs = &|input: usize| &inputs[self.input_order[input]].1;
+        // SAFETY: the caller's promises are the same.
+        unsafe { runner.enqueue_allocating(&self.engine.0, inputs, allocate, stream.cast()) }
+    }
+
     /// Puts a run on the queue that the engine was [loaded for](Engine::load_for), and gives the outputs' shapes.
     pub fn submit(&mut self, lent: portable::Lent) -> Result<Vec<Vec<usize>>> {
         let Runner::Portable(runner) = Runner::started(&mut self.runner, &self.engine)? else {

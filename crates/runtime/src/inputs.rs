@@ -9,6 +9,13 @@ use tensor::{DType, Error, Result, Tensor};
 /// The tensor for each of a plan's inputs, by position.
 pub(crate) type Inputs<'a> = &'a dyn Fn(usize) -> &'a Tensor;
 
+/// The code of an error that lies in the inputs' names, types, shapes or built-in values, and that no kernel found.
+pub const MISFIT: &str = "misfit-input";
+
+fn misfit(cause: String) -> Error {
+    Error::invalid(cause).coded(MISFIT)
+}
+
 fn expected(plan: &Plan) -> String {
     let ports: Vec<_> = plan.inputs.iter().map(|port| format!("{:?} ({})", port.name, plan.type_text(port))).collect();
     if ports.is_empty() { "the model takes no input".into() } else { format!("the model takes {}", ports.join(", ")) }
@@ -19,7 +26,7 @@ pub(crate) fn check_count(plan: &Plan, count: usize) -> Result<()> {
         return Ok(());
     }
     let cause = format!("the number of inputs is {count}, but must be {}", plan.inputs.len());
-    Err(Error::invalid(cause).help(expected(plan)))
+    Err(misfit(cause).help(expected(plan)))
 }
 
 pub(crate) fn check_output_count(plan: &Plan, count: usize) -> Result<()> {
@@ -33,7 +40,7 @@ pub(crate) fn check_output_count(plan: &Plan, count: usize) -> Result<()> {
 /// Fills `order` with the position in `given` of each of the plan's inputs.
 pub(crate) fn match_names<T>(plan: &Plan, given: &[(impl AsRef<str>, T)], order: &mut Vec<usize>) -> Result<()> {
     const MISSING: usize = usize::MAX;
-    let refuse = |cause: String| Err(Error::invalid(cause).help(expected(plan)));
+    let refuse = |cause: String| Err(misfit(cause).help(expected(plan)));
     order.clear();
     order.resize(plan.inputs.len(), MISSING);
     for (position, (name, _)) in given.iter().enumerate() {
@@ -68,11 +75,7 @@ pub(crate) fn bind<'a>(
     let mismatch = |input: usize, detail: String| {
         let (port, (dtype, shape)): (&Port, _) = (&plan.inputs[input], types(input));
         let given = format!("{dtype}{shape:?}");
-        Error::invalid(format!(
-            "input {:?} is {given}, but the model takes {}: {detail}",
-            port.name,
-            plan.type_text(port)
-        ))
+        misfit(format!("input {:?} is {given}, but the model takes {}: {detail}", port.name, plan.type_text(port)))
     };
     for (input, port) in plan.inputs.iter().enumerate() {
         let (dtype, rank) = (types(input).0, types(input).1.len());
@@ -122,7 +125,7 @@ pub(crate) fn check_constants(engine: &Loaded, mut equals: impl FnMut(usize, &[u
     for constant in engine.file.constants() {
         if !equals(constant.input as usize, &constant.bytes)? {
             let name = &engine.file.plan().inputs[constant.input as usize].name;
-            return Err(Error::invalid(format!("input {name:?} differs from the value that the engine was built for"))
+            return Err(misfit(format!("input {name:?} differs from the value that the engine was built for"))
                 .help(format!("build an engine for this value with `--const {name}=FILE`")));
         }
     }

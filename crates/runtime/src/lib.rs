@@ -21,6 +21,7 @@ mod symbols;
 pub use context::{Context, Timing};
 pub use cpu::MAX_THREADS;
 pub use engine::{Engine, map_engine, open_engine};
+pub use inputs::MISFIT;
 pub use limits::{Gauge, Limits};
 pub use repeater::Repeater;
 pub use rig::{Excerpt, Rig};

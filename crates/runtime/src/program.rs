@@ -157,7 +157,7 @@ impl Program {
         (failure != 0).then(|| self.launch_at((failure >> 32) as usize).map_or_else(|unknown| unknown, error))
     }
 
-    fn varies<'a>(&self, formulas: impl Iterator<Item = &'a Formula>) -> Varies {
+    pub fn varies<'a>(&self, formulas: impl Iterator<Item = &'a Formula>) -> Varies {
         let symbols = formulas.flat_map(Formula::symbols);
         symbols.map(|symbol| self.symbols[symbol as usize]).max().unwrap_or(Varies::WithShapes)
     }

@@ -200,6 +200,7 @@ pub(crate) fn with_settings<T>(
         }),
         jobs: options.thread_count(),
         report: &|progress| options.progress.iter().for_each(|report| report(progress)),
+        stop: options.stop.as_deref(),
     };
     build(imported.graph, &settings)
 }

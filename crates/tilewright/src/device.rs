@@ -1,7 +1,7 @@
 //! Runs on a GPU's memory and streams.
 #![allow(unsafe_code)]
 
-use crate::{DeviceMemory, DeviceTensor, Result};
+use crate::{DType, DeviceMemory, DeviceTensor, Result};
 use std::ffi::c_void;
 
 /// The working memory for runs of a CUDA engine on tensors that are already on its card. Its runs follow each other,
@@ -28,6 +28,21 @@ impl DeviceContext {
     ) -> Result<Vec<Vec<usize>>> {
         // SAFETY: the caller's promises are the same.
         unsafe { self.0.enqueue(inputs, outputs, stream) }
+    }
+
+    /// Like [`DeviceContext::enqueue`], but calls `allocate` with each output's position, type and shape for its memory.
+    /// An output whose shape depends on data is copied there, on the card.
+    ///
+    /// # Safety
+    /// As there.
+    pub unsafe fn enqueue_allocating(
+        &mut self,
+        inputs: &[(impl AsRef<str>, DeviceTensor)],
+        mut allocate: impl FnMut(usize, DType, &[usize]) -> Result<DeviceMemory>,
+        stream: *mut c_void,
+    ) -> Result<()> {
+        // SAFETY: the caller's promises are the same.
+        unsafe { self.0.enqueue_allocating(inputs, &mut allocate, stream) }
     }
 
     /// Waits for the runs so far. Fails if one of them met a bad value since the last call, and stays usable.

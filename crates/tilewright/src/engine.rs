@@ -70,6 +70,16 @@ impl Engine {
         Ok(Self { engine: options.load(file)?, inputs, outputs, idle: Mutex::default() })
     }
 
+    /// Writes the engine to a file for [`Engine::load`], which appears whole or not at all.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        plan::PendingFile::write_whole(path.as_ref(), self.engine.file().bytes())
+    }
+
+    #[doc(hidden)]
+    pub fn loaded(&self) -> &runtime::Engine {
+        &self.engine
+    }
+
     /// What [`Engine::run`] takes.
     pub fn inputs(&self) -> &[Port] {
         &self.inputs

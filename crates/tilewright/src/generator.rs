@@ -151,6 +151,11 @@ impl Generator {
         self.batch.is_idle()
     }
 
+    /// Whether a later step will give a token of this sequence. After an error, it tells which ones have stopped.
+    pub fn is_running(&self, sequence: SequenceId) -> Result<bool> {
+        self.batch.is_running(sequence)
+    }
+
     /// A sequence's prompt, and what has followed it.
     pub fn tokens(&self, sequence: SequenceId) -> Result<&[u32]> {
         self.batch.tokens(sequence)

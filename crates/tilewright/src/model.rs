@@ -25,6 +25,11 @@ impl Model {
         onnx::Model::from_bytes(bytes, weights).map(Self)
     }
 
+    #[doc(hidden)]
+    pub fn as_onnx(&self) -> &onnx::Model {
+        &self.0
+    }
+
     /// Finds every problem that would stop a build with these options. It needs no C compiler.
     pub fn check(&self, options: &Options) -> Report {
         self.0.check(&compiler::import_options(options), &options.examples)

@@ -157,6 +157,9 @@ pub struct Options {
     /// Called, from any thread, as a build advances.
     #[cfg(feature = "compiler")]
     pub progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
+    /// Setting it, from any thread, makes a build fail at its next step. The cache keeps the kernels made so far.
+    #[cfg(feature = "compiler")]
+    pub stop: Option<Arc<std::sync::atomic::AtomicBool>>,
 }
 
 impl Options {

@@ -114,6 +114,25 @@ impl Runner {
         unsafe { context.enqueue_within(&named, outputs, workspace, stream) }
     }
 
+    /// Like [`Self::enqueue`] without a workspace, but calls `allocate` with each output's position, type and shape for
+    /// its memory. Outputs are cut to their counts as by [`Self::run`], for which it waits.
+    ///
+    /// # Safety
+    /// As for [`DeviceContext::enqueue`](crate::DeviceContext::enqueue).
+    #[allow(unsafe_code)]
+    pub unsafe fn enqueue_allocating(
+        &mut self,
+        inputs: &[DeviceTensor],
+        mut allocate: impl FnMut(usize, DType, &[usize]) -> Result<DeviceMemory>,
+        stream: *mut c_void,
+    ) -> Result<()> {
+        let call = self.primitive.call(inputs.iter().map(|x| (x.dtype(), x.shape())), self.least, None)?;
+        let Compiled { engine, context, .. } = self.compiled(call)?;
+        let named: Vec<_> = engine.plan().inputs.iter().map(|port| &port.name).zip(inputs.iter().cloned()).collect();
+        // SAFETY: the caller's promises are the same.
+        unsafe { context.enqueue_allocating(&named, &mut allocate, stream) }
+    }
+
     /// Puts the primitive on the queue of [`Self::on`], and returns the outputs' shapes without waiting.
     ///
     /// Each input lies at the start of its buffer. Outputs and the `workspace` are as for [`Self::enqueue`], and each needs

@@ -129,6 +129,7 @@ fn tune_kernels(session: &Session) -> Result<()> {
         let files = tuner.build_all(&proposals, &Purpose::TimingKernels)?;
         let span = began.elapsed().mul_f64(TIMING_SHARE / files.len() as f64);
         for (picks, file) in proposals.iter().zip(files) {
+            settings.check_stop()?;
             if start.elapsed() > session.budget {
                 break;
             }

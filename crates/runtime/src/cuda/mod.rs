@@ -1,5 +1,6 @@
 //! An NVIDIA GPU as a device, through the driver alone.
 
+mod allocation;
 mod batch;
 mod driver;
 mod external;
@@ -13,6 +14,7 @@ mod tensor_map;
 mod trains;
 mod work;
 
+pub use allocation::Allocation;
 pub use driver::Card;
 pub use kernels::Footprint;
 pub(crate) use kernels::{Kernels, require_card};
@@ -55,6 +57,9 @@ pub struct DeviceMemory {
     address: u64,
     bytes: usize,
 }
+
+/// Gives room for the output at this position, of this type and shape.
+pub type Allocate<'a> = &'a mut dyn FnMut(usize, DType, &[usize]) -> tensor::Result<DeviceMemory>;
 
 impl DeviceMemory {
     /// `address` is a device pointer, at a multiple of 16. There may be more `bytes` than the output needs.

@@ -3,9 +3,10 @@
 use super::driver::{Card, Owned, Status};
 use super::graph::{Graph, time_on};
 use super::kernels::Kernels;
-use super::memory::{Block, Pinned, span_at};
+use super::memory::{Block, Pinned, address, span_at};
 use super::queue::Queue;
-use super::{DeviceMemory, DeviceTensor};
+use super::work::Work;
+use super::{Allocate, DeviceMemory, DeviceTensor};
 use crate::context::Observers;
 use crate::device::{Device, Memory, Span};
 use crate::engine::Loaded;
@@ -139,25 +140,88 @@ impl Runner {
         stream: sys::CUstream,
     ) -> Result<Vec<Vec<usize>>> {
         let (plan, _current) = (engine.file.plan(), self.card.enter()?);
+        self.lend_inputs(engine, inputs)?;
         let Executor { symbols, buffers, .. } = &mut self.executor;
-        inputs::bind(engine, &|input| (inputs(input).dtype, &inputs(input).shape), symbols)?;
         inputs::check_output_count(plan, outputs.len())?;
-        for (position, port) in plan.inputs.iter().enumerate() {
-            let DeviceTensor { address, dtype, shape } = inputs(position);
-            let bytes = shape.iter().fold(dtype.size(), |bytes, &dim| bytes.saturating_mul(dim));
-            buffers.inputs[position] = lend("input", port, *address, bytes)?;
-        }
         for ((output, port), memory) in buffers.outputs.iter_mut().zip(&plan.outputs).zip(outputs) {
             output.lent = Some(lend("output", port, memory.address, memory.bytes)?);
         }
         let needed = symbols.values.size(&plan.arena_bytes)?;
         buffers.workspace = workspace.map(|memory| lend_workspace(memory, needed)).transpose()?;
         // SAFETY: the caller vouches for the stream.
+        unsafe { self.execute_on(engine, stream, |_| Ok(())) }?;
+        Ok(self.extents(plan)?.into_iter().map(|(shape, _)| shape).collect())
+    }
+
+    /// # Safety
+    /// As for [`crate::Context::enqueue_allocating`].
+    pub unsafe fn enqueue_allocating<'a>(
+        &mut self,
+        engine: &Loaded,
+        inputs: &dyn Fn(usize) -> &'a DeviceTensor,
+        allocate: Allocate,
+        stream: sys::CUstream,
+    ) -> Result<()> {
+        let (plan, _current) = (engine.file.plan(), self.card.enter()?);
+        let mut room = |position: usize, shape: &[usize]| {
+            let port = &plan.outputs[position];
+            allocate(position, port.dtype, shape).and_then(|memory| lend("output", port, memory.address, memory.bytes))
+        };
+        self.lend_inputs(engine, inputs)?;
+        let Executor { symbols, buffers, .. } = &mut self.executor;
+        buffers.workspace = None;
+        for (position, (output, port)) in buffers.outputs.iter_mut().zip(&plan.outputs).enumerate() {
+            // A senseless size is left to the run, whose requirements say what is wrong.
+            let shape: Option<Vec<_>> = (engine.program.varies(port.shape.iter()) == Varies::WithShapes)
+                .then(|| port.shape.iter().map(|dim| symbols.values.size(dim).ok()).collect())
+                .flatten();
+            output.lent = shape.map(|shape| room(position, &shape)).transpose()?;
+        }
+        let hand_over = |this: &mut Self| {
+            for (position, (shape, bytes)) in this.extents(plan)?.into_iter().enumerate() {
+                let output = &this.executor.buffers.outputs[position];
+                if output.lent.is_none() {
+                    let (from, to) = (output.block.span().part(0, bytes)?, room(position, &shape)?);
+                    crate::buffers::require_room(&plan.outputs[position], bytes, to)?;
+                    if bytes > 0 {
+                        // SAFETY: both have room, the block outlives the run's event, and the caller vouches for the rest.
+                        unsafe { Work::Copy { from: address(from), to: address(to), bytes }.submit(stream) }?;
+                    }
+                }
+            }
+            Ok(())
+        };
+        // SAFETY: the caller vouches for the stream.
+        unsafe { self.execute_on(engine, stream, hand_over) }
+    }
+
+    fn lend_inputs<'a>(&mut self, engine: &Loaded, inputs: &dyn Fn(usize) -> &'a DeviceTensor) -> Result<()> {
+        let Executor { symbols, buffers, .. } = &mut self.executor;
+        inputs::bind(engine, &|input| (inputs(input).dtype, &inputs(input).shape), symbols)?;
+        for (position, port) in engine.file.plan().inputs.iter().enumerate() {
+            let DeviceTensor { address, dtype, shape } = inputs(position);
+            let bytes = shape.iter().fold(dtype.size(), |bytes, &dim| bytes.saturating_mul(dim));
+            buffers.inputs[position] = lend("input", port, *address, bytes)?;
+        }
+        Ok(())
+    }
+
+    /// Submits a run on lent memory, and what `then` adds to it.
+    ///
+    /// # Safety
+    /// As for [`Self::move_to`].
+    unsafe fn execute_on(
+        &mut self,
+        engine: &Loaded,
+        stream: sys::CUstream,
+        then: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the stream.
         unsafe { self.move_to(stream) }?;
         let result = self.check_constants(engine).and_then(|()| self.execute(engine, Observers::default()));
+        let result = result.and_then(|()| then(self));
         // SAFETY: as above.
-        result.and(unsafe { sys::cuEventRecord(self.enqueued.handle, stream) }.or_cannot("record an event"))?;
-        Ok(self.extents(plan)?.into_iter().map(|(shape, _)| shape).collect())
+        result.and(unsafe { sys::cuEventRecord(self.enqueued.handle, stream) }.or_cannot("record an event"))
     }
 
     fn check_constants(&mut self, engine: &Loaded) -> Result<()> {
