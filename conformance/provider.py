@@ -81,7 +81,9 @@ class Provider(unittest.TestCase):
         feeds = [{"x": floats(n, 8)} for n in (3, 1, 40)]
         self.agrees(model_of(text, w=floats(8, 8)), feeds, 2, ["Scaler"])
         # ONNX Runtime infers no rank for a Scaler's result.
-        self.agrees(model_of(text.replace("<float[n, 8] s>", ""), w=floats(8, 8)), feeds, 1, ["Add", "MatMul", "Scaler"])
+        self.agrees(
+            model_of(text.replace("<float[n, 8] s>", ""), w=floats(8, 8)), feeds, 1, ["Add", "MatMul", "Scaler"]
+        )
 
     def test_subgraphs_come_with_their_node(self) -> None:
         text = """m (float[4] x, int64 count, bool up) => (float[4] y) {

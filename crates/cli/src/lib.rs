@@ -9,6 +9,7 @@ mod libraries;
 mod model;
 mod options;
 mod progress;
+mod report;
 mod samples;
 mod scheduling;
 mod text;

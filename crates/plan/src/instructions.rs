@@ -65,6 +65,11 @@ impl Plan {
         launch.external().map_or_else(kernel, |call| &call.library)
     }
 
+    /// The symbols in the inputs' shapes.
+    pub fn input_symbols(&self) -> std::collections::BTreeSet<SymbolId> {
+        self.inputs.iter().flat_map(|port| &port.shape).flat_map(Formula::symbols).collect()
+    }
+
     /// The outside libraries that it calls.
     pub fn libraries(&self) -> std::collections::BTreeSet<&str> {
         self.launches().filter_map(Launch::external).map(|call| call.library.as_str()).collect()

@@ -3,11 +3,12 @@
 use super::{check, stages};
 use crate::model::{Model, require_onnx};
 use crate::options::Shared;
+use crate::report::{self, Profile, Subject};
 use crate::{Outcome, text};
 use clap::builder::PossibleValuesParser;
 use hardware::{Gpu, Target};
-use plan::{Bindings, CodeKind, EngineFile, Symbol};
-use std::path::PathBuf;
+use plan::{Bindings, CodeKind, EngineFile, PendingFile, Symbol};
+use std::path::{Path, PathBuf};
 use tensor::{DType, Error, Form, Result};
 use tilewright::Options;
 use tilewright::compiler::{self, Goal, Reuse};
@@ -28,6 +29,12 @@ pub struct Args {
     /// Draw the schedule, in Graphviz's DOT language
     #[arg(long, conflicts_with_all = ["emit", "layers", "checksums"])]
     dot: bool,
+    /// Write a page with the fused graph, each kernel's nodes and code, a roofline plot, and memory over time
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["emit", "layers", "checksums", "dot"])]
+    html: Option<PathBuf>,
+    /// Show the times that `profile --json` printed into this file
+    #[arg(long, value_name = "FILE", requires = "html")]
+    profile: Option<PathBuf>,
     #[command(flatten)]
     shared: Shared,
 }
@@ -47,6 +54,9 @@ pub fn main(args: &Args) -> Outcome {
     }
     let model = Model::open(&args.model, &args.shared)?;
     let options = model.options(&args.shared)?;
+    if let Some(page) = &args.html {
+        return Ok(write_page(args, &model, &options, page)?);
+    }
     match (args.emit.as_deref(), model) {
         (Some("onnx"), Model::Onnx(model)) => text::print(model),
         (Some(stage), Model::Onnx(model)) => text::print(emit(&model, &options, stage)?),
@@ -63,6 +73,33 @@ pub fn main(args: &Args) -> Outcome {
             text::print(overview(&file)? + if args.checksums { "\nAll checksums match." } else { "" })
         }
     }
+}
+
+fn write_page(args: &Args, model: &Model, options: &Options, path: &Path) -> Result<()> {
+    let is_page =
+        |file: &PathBuf| file.canonicalize().is_ok_and(|file| path.canonicalize().is_ok_and(|page| page == file));
+    let parts = if let Model::Onnx(model) = model { model.files() } else { &[] };
+    if parts.iter().chain([&args.model]).chain(&args.profile).any(is_page) {
+        return Err(Error::invalid(format!("{} is one of the files that the page is made from", path.display()))
+            .help("write the page to another path"));
+    }
+    let (mut file, profile) = (PendingFile::create(path)?, args.profile.as_deref().map(Profile::read).transpose()?);
+    let (name, profile) = (&args.model.to_string_lossy(), profile.as_ref());
+    let page = match model {
+        Model::Onnx(model) => {
+            let shapes = profile.map(|profile| profile.input_shapes.clone()).unwrap_or_default();
+            let (arch, lowered) = (Goal::new(options)?.target.arch(), &compiler::lower(model, options, shapes)?);
+            let (plan, weight_bytes) = (&lowered.plan, lowered.weight_bytes);
+            report::page(&Subject { name, arch, plan, weight_bytes, lowered: Some(lowered), profile })
+        }
+        Model::Engine(engine) => {
+            let (arch, weight_bytes) =
+                (engine.code().first().map_or("", |code| &code.arch), engine.weights().len() as u64);
+            report::page(&Subject { name, arch, plan: engine.plan(), weight_bytes, lowered: None, profile })
+        }
+    };
+    file.write(page?.as_bytes())?;
+    file.commit().map(drop)
 }
 
 fn layers(report: &tilewright::Report) -> String {
@@ -129,10 +166,9 @@ fn overview(file: &EngineFile) -> Result<String> {
             plan.inputs[constant.input as usize].name
         ));
     }
-    let mut dims: Vec<_> = plan.inputs.iter().flat_map(|port| &port.shape).flat_map(|dim| dim.symbols()).collect();
-    dims.sort_unstable();
-    dims.dedup();
-    for Symbol { name, min, usual, max } in dims.into_iter().map(|symbol| &plan.symbols[symbol as usize]) {
+    for Symbol { name, min, usual, max } in
+        plan.input_symbols().into_iter().map(|symbol| &plan.symbols[symbol as usize])
+    {
         lines.push(format!("dim      {name}: {min} to {max}, usually {usual}"));
     }
     for code in file.code() {

@@ -14,6 +14,6 @@ pub mod run;
 pub mod shell;
 #[cfg(feature = "simulator")]
 mod simulate;
-mod stages;
+pub mod stages;
 mod timing;
 pub mod verify;

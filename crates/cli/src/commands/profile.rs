@@ -77,6 +77,7 @@ pub fn main(args: &Args) -> Outcome {
         return text::print(json!({
             "threads": threads, "iterations": runs.len(), "peak_gflops": gflops, "peak_gbytes_per_s": bandwidth,
             "device": device, "run_us": run_us, "total": total, "launches": rows,
+            "input_shapes": subject.input_shapes(),
         }));
     }
     text::print(format!(

@@ -5,6 +5,7 @@ use crate::inputs::{Feed, InputArgs};
 use crate::model::Model;
 use crate::options::Shared;
 use runtime::{Context, Engine, Timing};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use tensor::{Result, Tensor};
@@ -94,6 +95,10 @@ impl Subject {
     /// Such as "8 threads", or a card's name.
     pub fn device(&self) -> String {
         self.engine.device_name()
+    }
+
+    pub fn input_shapes(&self) -> BTreeMap<&str, &[usize]> {
+        self.feed.iter().map(|(name, tensor)| (&**name, tensor.shape())).collect()
     }
 
     pub fn time_launches(&mut self) -> Result<Vec<Timing>> {

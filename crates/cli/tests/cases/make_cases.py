@@ -274,6 +274,7 @@ def odd_names(rng: Rng) -> Case:
     """Names that are not identifiers, and that collide once they are made so."""
     sources = ["net/in:0", "net_in_0", "net.in.0"]
     chain = ["417", "fn", "float", 'say "hi"', "it's", "a\\b", "/* note */", "// end"]
+    chain += ["</script><img src=x>", "<!--<script>", "&lt;"]
     chain += ["size {0} %d", "größe", "特征", "Out", "out", "/head/Add_output_0"]
     nodes = [
         helper.make_node("Sub", sources[:2], ["a-b"], name="twin"),

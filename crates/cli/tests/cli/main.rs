@@ -10,6 +10,7 @@ mod locate;
 mod models;
 mod precision;
 mod refit;
+mod report;
 mod sandbox;
 mod schedules;
 mod targets;

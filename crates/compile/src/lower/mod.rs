@@ -6,6 +6,7 @@ mod control;
 mod external;
 mod gaps;
 mod order;
+mod origin;
 mod scope;
 mod staging;
 mod state;
@@ -21,6 +22,7 @@ use graph::{Graph, Type, Value};
 use hardware::Target;
 use library::{Decision, Generated};
 use order::{Demand, in_sequence};
+pub use origin::Origin;
 use plan::{About, Action, Buffer, BufferId, Formula, Home, Launch, Plan, Port};
 use staging::Staged;
 use std::cell::RefCell;
@@ -46,6 +48,8 @@ pub struct Lowered {
     /// One for each problem that has several configurations.
     pub decisions: Vec<Decision>,
     pub survey: Survey,
+    /// One for each launch.
+    pub origins: Vec<Origin>,
     /// In order of launch, if they were asked for.
     pub(crate) traces: Vec<Trace>,
 }
@@ -122,9 +126,9 @@ pub(crate) fn lower_with(
     let plain = |target| plan_for(model, target, choices, &none, &|decision| choices.pick(decision), &weights, false);
     let alternative = alternative.map(plain).transpose()?.map(|planned| (planned.plan, planned.kernels));
     let (graph, weights, weight_bytes) = weights.into_inner().finish()?;
-    let Planned { plan, kernels, survey, traces, .. } = planned;
+    let Planned { plan, kernels, survey, origins, traces, .. } = planned;
     let decisions = decisions.into_inner().into_values().collect();
-    Ok(Lowered { plan, kernels, alternative, graph, weights, weight_bytes, decisions, survey, traces })
+    Ok(Lowered { plan, kernels, alternative, graph, weights, weight_bytes, decisions, survey, origins, traces })
 }
 
 struct Planned {
@@ -133,6 +137,7 @@ struct Planned {
     survey: Survey,
     /// What its schedule asks for.
     companies: Companies,
+    origins: Vec<Origin>,
     traces: Vec<Trace>,
 }
 
@@ -157,6 +162,7 @@ fn plan_for(
         kernels: RefCell::default(),
         launches: RefCell::default(),
         units: RefCell::default(),
+        origins: RefCell::default(),
         traces: traced.then(RefCell::default),
     };
     let (mut kept_inputs, mut kept_outputs) = (HashMap::new(), HashMap::new());
@@ -170,7 +176,7 @@ fn plan_for(
     let bodies = lowering.lower_bodies(graph, variants, [&input_buffers, &output_buffers])?;
     let Staged { steps, stages, places, survey, companies } = staging::stage(&lowering, bodies, variants);
 
-    let Lowering { symbols, buffers, kernels, traces, .. } = lowering;
+    let Lowering { symbols, buffers, kernels, origins, traces, .. } = lowering;
     let shares_memory = !matches!(choices.purpose, Purpose::TimingStages(_));
     let (buffers, arena_bytes) = arena::place(buffers.into_inner(), &steps, &symbols, shares_memory);
     let kernels = kernels.into_inner().list;
@@ -189,7 +195,8 @@ fn plan_for(
         stages,
     };
     let traces = Trace::moved(traces.unwrap_or_default().into_inner(), &places);
-    Ok(Planned { plan, kernels, survey, companies, traces })
+    let origins = Origin::moved(origins.into_inner(), &places);
+    Ok(Planned { plan, kernels, survey, companies, origins, traces })
 }
 
 /// What a graph and its subgraphs add to.
@@ -205,6 +212,7 @@ struct Lowering<'a> {
     /// They are made in the order that [`Plan::launches`] has until the stages change it.
     launches: RefCell<Vec<Demand>>,
     units: RefCell<Vec<Unit>>,
+    origins: RefCell<Vec<Origin>>,
     traces: Option<RefCell<Vec<Trace>>>,
 }
 

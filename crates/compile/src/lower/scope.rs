@@ -2,7 +2,7 @@
 
 use super::bound::Bound;
 use super::order::HORIZON;
-use super::{Lowering, Trace, units};
+use super::{Lowering, Origin, Trace, units};
 use crate::stages::{Company, Unit};
 use graph::{Graph, Op, Requirement, Type, Value};
 use library::{BufferInfo, Decision, Job, Memory, NARROW_LIMIT, Piece, Placement, Recipe};
@@ -163,6 +163,7 @@ impl<'a> Scope<'a> {
         let (launches, requested) = (first..first + kernels.len(), self.requested.take());
         let mut producers: Vec<_> =
             requested.iter().filter_map(|value| self.producers.get(value)).flatten().copied().collect();
+        self.lowering.origins.borrow_mut().extend(launches.clone().map(|at| Origin::of(&job, at + 1 == launches.end)));
         if let Some(traces) = &self.lowering.traces {
             traces.borrow_mut().extend(Trace::of(&job, launches.clone(), &self.lowering.symbols)?);
         }

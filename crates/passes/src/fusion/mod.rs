@@ -4,13 +4,15 @@
 //! anchor's epilogue. Views cost nothing and are always inlined; other operators are inlined unless that would compute
 //! their elements more than once.
 
+mod boundary;
 mod epilogue;
 mod operands;
 mod questions;
 
+pub use boundary::{Boundary, Cause};
 pub use epilogue::Anchored;
 use graph::{Graph, Op, Value};
-use questions::{clamps_shared_value, expands, lies_in_rows};
+use questions::{clamps_shared_value, expands, lies_in_rows, read_behind_views};
 use std::collections::HashMap;
 use tensor::Expr;
 
@@ -46,6 +48,7 @@ pub struct Fusion {
     anchored: HashMap<Value, Anchored>,
     housing: HashMap<Value, Housing>,
     overwriters: HashMap<Value, Value>,
+    boundaries: HashMap<Value, Boundary>,
 }
 
 /// What an anchor's template can do to an operand as it reads it.
@@ -119,16 +122,23 @@ impl Fusion {
         let mut exported = vec![false; graph.values().len()];
         let controlled = graph.values().filter(|&value| binds_symbols(graph.op(value)));
         let outputs = graph.outputs().iter().map(|port| port.value);
-        for value in controlled.flat_map(|value| graph.operands(value).to_vec()).chain(outputs) {
-            exported[value.index()] = true;
-        }
+        let controls =
+            controlled.flat_map(|value| graph.operands(value).to_vec()).map(|value| (value, Cause::Controls));
+        let mut causes: Vec<_> = controls.chain(outputs.map(|value| (value, Cause::Output))).collect();
+        causes.iter().for_each(|(value, _)| exported[value.index()] = true);
         loop {
-            let fusion = Self::exporting(graph, reads, &exported);
+            let mut fusion = Self::exporting(graph, reads, &exported);
             let mut cuts = most_operands.map_or(Vec::new(), |most| operands::cuts(graph, &fusion, most));
             cuts.retain(|cut| !std::mem::replace(&mut exported[cut.index()], true));
             if cuts.is_empty() {
+                // A primitive's results are its operands' users, and it ends there in any case.
+                causes.retain(|(value, _)| !graph.op(*value).has_results());
+                fusion
+                    .boundaries
+                    .extend(causes.into_iter().map(|(value, cause)| (value, Boundary { cause, declined: None })));
                 return fusion;
             }
+            causes.extend(cuts.into_iter().map(|cut| (cut, Cause::BufferLimit)));
         }
     }
 
@@ -136,7 +146,7 @@ impl Fusion {
         let constant = graph::constant_values(graph);
         let anchored = epilogue::grow_all(graph, &constant, exported);
         let (roles, housing, overwriters) = (vec![Role::Inlined; constant.len()], HashMap::new(), HashMap::new());
-        let mut fusion = Self { roles, constant, anchored, housing, overwriters };
+        let mut fusion = Self { roles, constant, anchored, housing, overwriters, boundaries: HashMap::new() };
         fusion.mark_constants(graph, exported);
         fusion.assign_roles(graph, exported, reads);
         fusion.find_overwriters(graph, exported);
@@ -208,6 +218,19 @@ impl Fusion {
                 _ if stored => Role::Computed,
                 _ => Role::Inlined,
             };
+            if self.roles[at] == Role::Computed {
+                let (first, is_shared) = read_behind_views(graph, value, &users);
+                let before_reader = |cause| Boundary { cause, declined: first };
+                let boundary = match self.anchored.get(&value) {
+                    _ if self.housing.contains_key(&value) => before_reader(Cause::Concatenated),
+                    Some(anchored) => anchored.end,
+                    None if copied[at] => before_reader(Cause::ReadFromMemory),
+                    None if too_deep => before_reader(Cause::TooLong),
+                    None if is_shared => Boundary { cause: Cause::Shared, declined: None },
+                    None => before_reader(Cause::ReadRepeatedly),
+                };
+                self.boundaries.insert(value, boundary);
+            }
             if self.roles[at] == Role::Assembled {
                 let last_binding = bindings[..bindings.partition_point(|&binding| binding < value)].last();
                 self.house_parts(graph, value, |part| !exported[part.index()] && Some(&part) > last_binding);
@@ -266,6 +289,11 @@ impl Fusion {
     /// The anchor and epilogue that end in a computed value.
     pub fn anchored(&self, value: Value) -> Option<&Anchored> {
         self.anchored.get(&value)
+    }
+
+    /// Why a computed value has a kernel of its own.
+    pub fn boundary(&self, value: Value) -> Option<Boundary> {
+        self.boundaries.get(&value).copied()
     }
 
     /// Takes the memory from a value with an anchor. The one kernel that reads it must then make it too.

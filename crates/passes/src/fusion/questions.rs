@@ -35,3 +35,16 @@ pub(super) fn clamps_shared_value(graph: &Graph, value: Value, users: &[Vec<Valu
     };
     std::iter::successors(clamped(&value), clamped).take(2).any(|x| users[x.index()].len() > 1)
 }
+
+/// The value's first reader that is no view, and whether it has others.
+pub(super) fn read_behind_views(graph: &Graph, mut value: Value, users: &[Vec<Value>]) -> (Option<Value>, bool) {
+    let mut is_shared = false;
+    while let [first, others @ ..] = &users[value.index()][..] {
+        is_shared |= others.iter().any(|other| other != first);
+        if !matches!(graph.op(*first), Op::View(_) | Op::Reshape) {
+            return (Some(*first), is_shared);
+        }
+        value = *first;
+    }
+    (None, is_shared)
+}
