@@ -137,7 +137,9 @@ def resize(d: Draft) -> None:
     if d.maybe(True):
         d.node("Resize", filled(x), nothing, d.given(scales, dtype=np.float32), outputs=1, exact=False, **settings)
     elif d.opset >= 18 and d.maybe(True):
-        settings["keep_aspect_ratio_policy"] = d.one("stretch", "not_larger", "not_smaller")
+        policy = d.one("stretch", "not_larger", "not_smaller")
+        # ONNX Runtime rounds such a scale, and so sometimes takes the other neighbour.
+        settings["keep_aspect_ratio_policy"] = "stretch" if mode == "nearest" else policy
         d.node("Resize", x, None, None, d.given(d.several(2, 2, 12)), axes=[2, 3], outputs=1, exact=False, **settings)
     else:
         [front] = d.node("Gather", d.node("Shape", x)[0], d.given([0, 1], is_input=False))

@@ -38,7 +38,8 @@ impl Merging<'_> {
         let recorded = self.choices.configurations.get(&self.record(family, Merge::Apart).0);
         let named = NAMES.iter().find(|(_, name)| recorded.is_some_and(|recorded| recorded == name));
         // Padding pays only now and then, and spreads infinite inputs, so it takes a measurement.
-        let usual = if self.target.gpu().is_some() { Merge::Alike } else { Merge::Apart };
+        // Each product of integers has scales of its own, which would need kernels of their own after a merge.
+        let usual = if self.target.gpu().is_some() && family.dtype.is_float() { Merge::Alike } else { Merge::Apart };
         named.map_or(usual, |&(merge, _)| merge)
     }
 }

@@ -42,7 +42,8 @@ pub fn pipeline<'a>(target: &'a Target, narrow: Option<DType>, choices: &'a Choi
     }
     add("integers", Box::new(move |graph| keep_integers(graph, bytes_of(target))));
     if let Some(narrow) = narrow {
-        add("precision", Box::new(move |graph| lower_precision(graph, narrow)));
+        let widen = |graph| if target.gpu().is_none() { passes::widen_residual_stream(&graph) } else { Ok(graph) };
+        add("precision", Box::new(move |graph| lower_precision(graph, narrow).and_then(widen)));
     }
     add("blocks", Box::new(keep_blocks));
     if target.gpu().is_some() {

@@ -89,7 +89,10 @@ impl Toolchain {
         match self {
             Self::Cpu(compiler, cpu) => {
                 let bytes = compiler.shared_object(&sources(&lowered.kernels), store, on_compiled)?;
-                let features = cpu.required().into_iter().map(String::from).collect();
+                // An engine that leaves the matrix unit alone needs no permission for it, and runs on more machines.
+                let has_matrices = lowered.kernels.iter().any(|kernel| kernel.ir.uses_matrix_unit());
+                let is_used = |feature: &&str| has_matrices || *feature != Cpu::MATRIX_FEATURE;
+                let features = cpu.required().into_iter().filter(is_used).map(String::from).collect();
                 let kind = CodeKind::Cpu { family: cpu.family.into(), features };
                 Ok(vec![Code { kind, arch: cpu.name.into(), bytes }])
             }

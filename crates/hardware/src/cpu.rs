@@ -19,6 +19,8 @@ pub struct Cpu {
     pub byte_dots: Option<DType>,
     /// Whether one instruction multiplies `bf16`, two to a lane.
     pub has_bf16_dots: bool,
+    /// Whether one instruction multiplies whole tiles of bytes or `bf16`.
+    pub has_matrix_unit: bool,
     pub vector_bytes: usize,
     pub vector_registers: usize,
     pub l1_bytes: usize,
@@ -33,6 +35,7 @@ impl Cpu {
         extensions: &[],
         byte_dots: None,
         has_bf16_dots: false,
+        has_matrix_unit: false,
         vector_bytes: 64,
         vector_registers: 32,
         l1_bytes: 32 << 10,
@@ -46,6 +49,7 @@ impl Cpu {
         extensions: &[],
         byte_dots: None,
         has_bf16_dots: false,
+        has_matrix_unit: false,
         vector_bytes: 32,
         vector_registers: 16,
         l1_bytes: 32 << 10,
@@ -59,6 +63,7 @@ impl Cpu {
         extensions: &[],
         byte_dots: None,
         has_bf16_dots: false,
+        has_matrix_unit: false,
         vector_bytes: 16,
         vector_registers: 32,
         l1_bytes: 32 << 10,
@@ -75,6 +80,18 @@ impl Cpu {
         ..Self::AVX512_VNNI
     };
 
+    pub const AMX: Self = Self {
+        name: "amx",
+        extensions: &["avx512vnni", "avx512bf16", Self::MATRIX_FEATURE],
+        has_matrix_unit: true,
+        l1_bytes: 48 << 10,
+        l2_bytes: 2 << 20,
+        ..Self::AVX512_BF16
+    };
+
+    /// AMX for both bytes and `bf16`.
+    pub const MATRIX_FEATURE: &str = "amx";
+
     pub const AVX_VNNI: Self =
         Self { name: "avxvnni", extensions: &["avxvnni"], byte_dots: Some(DType::U8), ..Self::AVX2 };
 
@@ -82,8 +99,16 @@ impl Cpu {
         Self { name: "neondot", features: &["dotprod"], byte_dots: Some(DType::I8), ..Self::NEON };
 
     /// Best first within a family.
-    pub const ALL: &[Self] =
-        &[Self::AVX512_BF16, Self::AVX512_VNNI, Self::AVX512, Self::AVX_VNNI, Self::AVX2, Self::NEON_DOT, Self::NEON];
+    pub const ALL: &[Self] = &[
+        Self::AMX,
+        Self::AVX512_BF16,
+        Self::AVX512_VNNI,
+        Self::AVX512,
+        Self::AVX_VNNI,
+        Self::AVX2,
+        Self::NEON_DOT,
+        Self::NEON,
+    ];
 
     /// All that a machine must have to run its code.
     pub fn required(&self) -> Vec<&'static str> {

@@ -2,6 +2,8 @@
 
 use crate::Cpu;
 use std::env::consts::ARCH;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use tensor::{Error, Result};
 
 impl Cpu {
@@ -50,8 +52,18 @@ fn names() -> String {
     Cpu::ALL.iter().map(|cpu| cpu.name).collect::<Vec<_>>().join(", ")
 }
 
+/// Linux lists these only if it can also save their registers.
+fn has_amx() -> bool {
+    let lines = File::open("/proc/cpuinfo").into_iter().flat_map(|file| BufReader::new(file).lines());
+    let flags = lines.map_while(std::io::Result::ok).find(|line| line.starts_with("flags")).unwrap_or_default();
+    ["amx_tile", "amx_int8", "amx_bf16"].iter().all(|wanted| flags.split(' ').any(|flag| flag == *wanted))
+}
+
 /// A feature that this version does not know counts as missing.
 fn has_feature(name: &str) -> bool {
+    if name == Cpu::MATRIX_FEATURE {
+        return has_amx();
+    }
     macro_rules! detect {
         ($detected:ident: $($feature:tt)*) => {
             match name {

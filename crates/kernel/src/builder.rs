@@ -20,6 +20,8 @@ pub struct Builder {
     pub(crate) gpu: RefCell<Option<GpuGrid>>,
     /// Whether the device has `f64`, which maths functions may then use on the way to an `f32`.
     pub has_f64: Cell<bool>,
+    /// The lanes of the only `f32` vectors that a CPU may cast to `bf16`, or 0.
+    pub bf16_lanes: Cell<usize>,
 }
 
 /// A local that can be assigned. As a value, it is whatever it holds when that is evaluated.
@@ -48,6 +50,7 @@ impl Default for Builder {
             tasks: RefCell::default(),
             gpu: RefCell::default(),
             has_f64: Cell::new(true),
+            bf16_lanes: Cell::new(0),
         }
     }
 }

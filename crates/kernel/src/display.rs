@@ -91,6 +91,7 @@ impl Display for Stmt {
             Self::If { condition, .. } => write!(f, "if {condition}"),
             Self::Prefetch { array, offset } => write!(f, "prefetch a{}[{offset}]", array.id),
             Self::Fail { check, value } => write!(f, "fail check {check} with {value}"),
+            Self::Matrix(matrix) => matrix.fmt(f),
             Self::Gpu(instruction) => instruction.fmt(f),
         }?;
         for (position, block) in self.blocks().into_iter().enumerate() {

@@ -1,6 +1,6 @@
 //! Kernels, statements and arrays.
 
-use crate::{GpuGrid, Instruction, Kind, Ty, Val};
+use crate::{GpuGrid, Instruction, Kind, Matrix, Ty, Val};
 use tensor::{DType, Expr, Var};
 
 /// A position in [`Kernel::arrays`], with the element type.
@@ -82,6 +82,7 @@ pub enum Stmt {
         check: usize,
         value: Val,
     },
+    Matrix(Matrix),
     Gpu(Instruction),
 }
 
@@ -109,6 +110,10 @@ impl Kernel {
     /// Whether the kernel itself waits for the launches before it.
     pub fn starts_early(&self) -> bool {
         Stmt::any(&self.body, &|stmt| *stmt == Stmt::Gpu(Instruction::AwaitInputs))
+    }
+
+    pub fn uses_matrix_unit(&self) -> bool {
+        Stmt::any(&self.body, &|stmt| matches!(stmt, Stmt::Matrix(_)))
     }
 
     /// Whether any of its values has this element type.
@@ -150,7 +155,7 @@ impl Stmt {
             | Self::Store { value, .. }
             | Self::Fail { value, .. } => vec![value],
             Self::While { condition, .. } | Self::If { condition, .. } => vec![condition],
-            Self::For { .. } | Self::Prefetch { .. } => Vec::new(),
+            Self::For { .. } | Self::Prefetch { .. } | Self::Matrix(_) => Vec::new(),
             Self::Gpu(instruction) => instruction.values(),
         }
     }
@@ -177,6 +182,7 @@ impl Stmt {
             Self::Store { offset, active, .. } => [offset].into_iter().chain(active).for_each(&mut *visit),
             Self::For { start, end, .. } => [start, end].into_iter().for_each(&mut *visit),
             Self::Prefetch { offset, .. } => visit(offset),
+            Self::Matrix(matrix) => matrix.exprs().into_iter().for_each(&mut *visit),
             Self::Gpu(instruction) => instruction.exprs().into_iter().for_each(&mut *visit),
             _ => {}
         }

@@ -12,6 +12,7 @@ mod display;
 mod gpu;
 mod ir;
 mod lanes;
+mod matrix;
 mod schedule;
 mod tidy;
 mod value;
@@ -25,6 +26,7 @@ pub use gpu::{
 };
 pub use ir::{Array, ArrayInfo, Grid, Kernel, Scope, Stmt};
 pub use lanes::Lanes;
+pub use matrix::{Matrix, MatrixAction};
 pub use schedule::{Execution, Limit, Loop, Point, Schedule};
 pub use value::{Binary, Compare, Kind, Ty, Unary, Val};
 pub use verify::{Verified, verify};

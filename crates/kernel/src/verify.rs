@@ -94,6 +94,7 @@ impl Checker<'_> {
             Stmt::While { condition, .. } | Stmt::If { condition, .. } => condition.ty() == CONDITION,
             Stmt::Fail { check, value } => *check < self.kernel.checks.len() && value.ty() == Ty::new(DType::I64, 1),
             Stmt::Let { .. } | Stmt::For { .. } | Stmt::Prefetch { .. } => true,
+            Stmt::Matrix(matrix) => !self.is_gpu() && matrix.is_typed(),
             Stmt::Gpu(instruction) => self.is_gpu() && self.instruction_is_typed(instruction),
         }
     }

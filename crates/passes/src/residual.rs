@@ -15,19 +15,28 @@ enum Part {
 }
 
 pub(crate) fn widen_residuals(graph: &Graph) -> Result<Graph> {
+    widen(graph, false)
+}
+
+/// Also keeps a norm's result in `f32` for the next sum. That suits a CPU, whose products round what they copy.
+pub fn widen_residual_stream(graph: &Graph) -> Result<Graph> {
+    widen(graph, true)
+}
+
+fn widen(graph: &Graph, keeps_norms: bool) -> Result<Graph> {
     let parts = parts(graph);
     let mut rebuild = Rebuild::new(graph);
     let mut wide: Vec<Option<Value>> = vec![None; parts.len()];
     for value in graph.values() {
         let part = parts[value.index()];
         if part == Part::Other {
-            rebuild.copy(value, &widen_residuals)?;
+            rebuild.copy(value, &|subgraph| widen(subgraph, keeps_norms))?;
             continue;
         }
         rebuild.attribute_to(value);
         let mut operands = Vec::new();
         for &operand in graph.operands(value) {
-            let is_stored = part == Part::Sum && parts[operand.index()] == Part::Norm;
+            let is_stored = !keeps_norms && part == Part::Sum && parts[operand.index()] == Part::Norm;
             let source = wide[operand.index()].filter(|_| !is_stored).unwrap_or_else(|| rebuild.get(operand));
             operands.push(rebuild.new.cast(source, DType::F32)?);
         }

@@ -67,7 +67,12 @@ impl Engine {
         let (code, libraries) = (&file.code()[chosen], open_libraries(file.plan(), libraries)?);
         let images = |lengths| images(&code.bytes, lengths, file.plan());
         let kernels = match &code.kind {
-            CodeKind::Cpu { .. } => Kernels::Cpu(cpu::Kernels::load(&file, &code.bytes, threads)?.into()),
+            CodeKind::Cpu { features, .. } => {
+                if features.iter().any(|feature| feature == hardware::Cpu::MATRIX_FEATURE) {
+                    cpu::enable_matrix_unit()?;
+                }
+                Kernels::Cpu(cpu::Kernels::load(&file, &code.bytes, threads)?.into())
+            }
             CodeKind::Cuda { lengths, .. } => {
                 Kernels::Cuda(cuda::Kernels::load(Card::open(device)?, &file, &images(lengths)?, threads)?.into())
             }

@@ -2,7 +2,7 @@
 //!
 //! A boolean scalar is an `int` of 0 or 1, and a boolean vector has 32-bit lanes of 0 or −1.
 
-use super::{Dialect, Printer, comparison, cpu_instructions, element_type, literal, operator};
+use super::{Dialect, Printer, comparison, cpu_instructions, cpu_matrix, element_type, literal, operator};
 use hardware::Cpu;
 use kernel::{Array, Binary, Compare, Kind, Scope, Stmt, Ty, Unary, Val};
 use tensor::{DType, Expr, Scalar, Var};
@@ -107,6 +107,11 @@ impl CpuDialect {
             let body = |_: &mut Printer| cpu_instructions::half_conversion(&self.0, ty.dtype);
             let one = p.helper(format!("{operation}_one"), result, &argument, body);
             return self.lanewise(p, operation, ty, &[a], &format!("{one}($a)"));
+        }
+        if (a.dtype(), ty.dtype) == (DType::F32, DType::BF16) {
+            let (result, parameter) = (p.type_name(ty), format!("{} a", p.type_name(a.ty())));
+            let body = |_: &mut Printer| format!("{result} r; {} return r;", cpu_instructions::ROUND_TO_BF16);
+            return format!("{}({})", p.helper(format!("round_to_{ty}"), &result, &parameter, body), p.value(a));
         }
         // gcc converts lane by lane where sizes differ by more than a factor of two.
         let has_byte = [a.dtype(), ty.dtype].iter().any(|dtype| dtype.size() == 1);
@@ -238,6 +243,7 @@ impl Dialect for CpuDialect {
         match stmt {
             Stmt::Store { array, offset, value, active } => self.store(p, *array, offset, value, active),
             Stmt::Prefetch { array, offset } => format!("__builtin_prefetch({}, 0, 2);", p.address(*array, offset)),
+            Stmt::Matrix(matrix) => cpu_matrix::print(&self.0, p, matrix),
             Stmt::Fail { check, value } => {
                 format!("{{ *(long long *)scratch = {}; return {}; }}", p.value(value), check + 1)
             }

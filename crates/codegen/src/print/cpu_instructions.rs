@@ -8,6 +8,9 @@ use hardware::Cpu;
 use kernel::Ty;
 use tensor::DType;
 
+/// For a whole register, on a CPU with `avx512bf16`.
+pub(super) const ROUND_TO_BF16: &str = r#"__asm__("vcvtneps2bf16 %1, %0" : "=v"(r) : "v"(a));"#;
+
 fn is_x86(cpu: &Cpu) -> bool {
     cpu.family == "x86_64"
 }

@@ -2,6 +2,7 @@
 
 mod cpu;
 mod cpu_instructions;
+mod cpu_matrix;
 mod cuda;
 mod hip;
 mod hoist;

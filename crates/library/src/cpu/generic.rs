@@ -17,22 +17,44 @@ pub(super) fn map(core: &Core, value: Value, shape: &[Expr], element: Element) -
 
 /// `cycles` estimates one call of `element`.
 pub(super) fn run(core: &Core, dtype: DType, shape: &[Expr], cycles: i64, element: Element) -> Result<()> {
-    let emit = |site: &Site, vector_axes: usize| {
-        let lanes = core.lanes_within(dtype, &shape::element_count(&shape[shape.len() - vector_axes..]));
-        let schedule = schedule(site, shape, vector_axes, lanes, cycles)?;
-        schedule.emit(&|index, lanes| site.store(index, lanes, element(site, index, lanes)));
+    let vector_extent = |order: Order| shape::element_count(&order.apply(shape)[shape.len() - order.vector_axes..]);
+    let emit = |site: &Site, order: Order| {
+        let lanes = core.lanes_within(dtype, &vector_extent(order));
+        schedule(site, &order.apply(shape), order.vector_axes, lanes, cycles)?.emit(&|index, lanes| {
+            let index = &order.apply(index);
+            site.store(index, lanes, element(site, index, lanes));
+        });
         Ok(())
     };
     // Joining axes lengthens the vector loop, but pays only where the accesses stay consecutive.
-    let cost = |&vector_axes: &usize| {
-        let length = shape::element_count(&shape[shape.len() - vector_axes..]).usual().clamp(1, 1 << 20);
-        let scattered = core.site.count_scattered(|probe| drop::<Result<()>>(emit(probe, vector_axes))) as i64;
-        let per_row =
-            8 + 4 * super::ceil_div(length, core.lane_count(dtype) as i64) + scattered * length * vector_axes as i64;
-        per_row * 1024 / length
+    let cost = |&order: &Order| {
+        let length = vector_extent(order).usual().clamp(1, 1 << 20);
+        let scattered = core.site.count_scattered(|probe| drop::<Result<()>>(emit(probe, order))) as i64;
+        let vectors = super::ceil_div(length, core.lanes_within(dtype, &vector_extent(order)) as i64);
+        (8 + cycles.max(4) * vectors + scattered * length * order.vector_axes as i64) * 1024 / length
     };
-    let candidates = (1..=shape.len()).filter(|&count| count == shape.len() || !shape[shape.len() - count].is(1));
-    emit(core.site, candidates.min_by_key(cost).unwrap_or(0))
+    let joined = (1..=shape.len()).filter(|&count| count == shape.len() || !shape[shape.len() - count].is(1));
+    let is_short = matches!(shape, [.., _, last] if !last.is(1) && last.never_exceeds(core.lane_count(dtype) - 1));
+    let swapped = is_short.then_some(Order { vector_axes: 1, swaps: true });
+    let candidates = joined.map(|vector_axes| Order { vector_axes, swaps: false }).chain(swapped);
+    emit(core.site, candidates.min_by_key(cost).unwrap_or(Order { vector_axes: 0, swaps: false }))
+}
+
+#[derive(Clone, Copy)]
+struct Order {
+    vector_axes: usize,
+    /// Whether the last two axes change places, because the last is too short for a vector.
+    swaps: bool,
+}
+
+impl Order {
+    fn apply(self, axes: &[Expr]) -> Vec<Expr> {
+        let mut axes = axes.to_vec();
+        if let (true, [.., before, last]) = (self.swaps, &mut axes[..]) {
+            std::mem::swap(before, last);
+        }
+        axes
+    }
 }
 
 fn schedule<'a>(site: &'a Site, shape: &[Expr], vector_axes: usize, lanes: usize, cycles: i64) -> Result<Schedule<'a>> {

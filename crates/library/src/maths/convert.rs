@@ -34,7 +34,7 @@ pub fn decode(k: &Builder, dtype: DType, stored: &Val) -> Val {
 /// From [`DType::computed_as`] to [`stored_as`], rounding or wrapping.
 pub fn encode(k: &Builder, dtype: DType, x: &Val) -> Val {
     k.keep(match (dtype, dtype.minifloat()) {
-        (DType::BF16, _) if !k.is_gpu() => {
+        (DType::BF16, _) if !k.is_gpu() && k.bf16_lanes.get() != x.lanes() => {
             let word = k.keep(x.bitcast(DType::U32));
             let rounded = (&word + 0x7fff_i64 + (&word >> 16_i64 & 1_i64)) >> 16_i64;
             x.is_nan().select(&word.like(0x7fc0), rounded).cast(DType::U16).bitcast(DType::BF16)

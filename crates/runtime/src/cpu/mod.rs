@@ -4,12 +4,14 @@ mod denormals;
 mod launch;
 mod library;
 mod limits;
+mod matrix;
 mod memory;
 mod pool;
 mod stage;
 mod trains;
 
 pub(crate) use limits::Gauge;
+pub(crate) use matrix::enable_matrix_unit;
 pub use pool::MAX_THREADS;
 pub(crate) use trains::Trains;
 

@@ -205,6 +205,7 @@ impl<'k> Translator<'k> {
                 self.emit(Op::Leave);
             }
             Stmt::Prefetch { .. } => {}
+            Stmt::Matrix(_) => unreachable!("only a CPU kernel verifies with it"),
             Stmt::Fail { check, value } => {
                 let value = self.value(value)[0];
                 self.emit(Op::Fail { check: *check, value });

@@ -11,7 +11,7 @@ fn batches(cpu: Cpu, count: u64) -> Vec<(Batch, String)> {
         [Family::QUANTISED, Family::QUANTISED_NETWORK]
             .map(|family| (family.batch(DType::F32, WORK, 0..count), format!("{bytes}x4")))
     });
-    let floats = [Family::DENSE_LAYER, Family::CONV].into_iter().filter(|_| cpu.has_bf16_dots);
+    let floats = [Family::DENSE_LAYER, Family::CONV, Family::CONV_LAYER].into_iter().filter(|_| cpu.has_bf16_dots);
     bytes.chain(floats.map(|family| (family.batch(DType::BF16, WORK / 8, 0..count), "bf16x2".into()))).collect()
 }
 
@@ -31,6 +31,35 @@ fn check(cpu: Cpu, count: u64) {
 fn words_give_right_answers_on_any_cpu() {
     let plain = super::native_cpus().next().unwrap();
     check(Cpu { byte_dots: Some(DType::U8), has_bf16_dots: true, ..plain }, 4);
+}
+
+/// So does the matrix unit, between guard pages.
+fn check_matrix_unit(count: u64) {
+    let plain = super::native_cpus().next().unwrap();
+    let cpu = Cpu { name: plain.name, family: plain.family, features: plain.features, extensions: &[], ..Cpu::AMX };
+    let launcher = guarded::Launcher::new(cpu);
+    let mut titles = Vec::new();
+    for (batch, _) in batches(cpu, count) {
+        let engine = build(&batch.graph, cpu, 0);
+        titles.extend(engine.plan().launches().map(|launch| launch.about.title.clone()));
+        batch.check(|inputs| launcher.run(&engine, inputs));
+    }
+    titles.retain(|title| title.contains(" matrix_"));
+    for parts in [["conv", "bf16x2"], ["matmul", "bf16x2"], ["", "u8x4"]] {
+        assert!(titles.iter().any(|title| parts.iter().all(|part| title.contains(part))), "no {parts:?} in {titles:?}");
+    }
+}
+
+#[test]
+#[ignore = "takes half a minute"]
+fn the_matrix_unit_in_plain_c() {
+    check_matrix_unit(4);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn long() {
+    check_matrix_unit(40);
 }
 
 /// Compiles for each set of this machine's family, and runs those that it has.

@@ -64,6 +64,7 @@ pub(super) fn generate(core: &Core, product: &Product, blocks: &Blocks) -> Resul
             end: tiles.start(&tile_range.1).at_most(&rows),
             most_rows: rows.at_most(tiles_per_task * tile.rows),
             span: Span::whole(&product.depth_count()),
+            line: None,
         };
         let left = Left::new(core, product, &Layout::of(core, product), &weights.batch(), &block);
         let decoded = k.scratch(DType::F32, weights.depth * panels.width());

@@ -89,8 +89,15 @@ struct Sizes<'a> {
 
 impl Config {
     /// The blocks that suit a tile, and then others that a tuner may try, each with its number of changes.
-    pub fn variants(core: &Core, product: &Product, layout: &Layout, tile: TileShape) -> Vec<(i32, Self)> {
-        let sizes = Sizes::new(core, product, tile);
+    /// `step_cost` is as [`TileShape::step_cost`] gives it.
+    pub fn variants(
+        core: &Core,
+        product: &Product,
+        layout: &Layout,
+        tile: TileShape,
+        step_cost: i64,
+    ) -> Vec<(i32, Self)> {
+        let sizes = Sizes::new(core, product, tile, step_cost);
         let (own, other) = match layout.right {
             right if right.is_constant => (sizes.for_weights(), None),
             right if !right.across || product.window.is_some() => (sizes.for_copies(), None),
@@ -121,13 +128,13 @@ impl Config {
 }
 
 impl<'a> Sizes<'a> {
-    fn new(core: &Core, product: &'a Product<'a>, tile: TileShape) -> Self {
+    fn new(core: &Core, product: &'a Product<'a>, tile: TileShape, step_cost: i64) -> Self {
         let (rows, depth) = (usual(&product.row_count()), usual(&product.depth_count()));
         let tiles = ceil_div(rows, tile.rows);
         let panels = ceil_div(vectors(core, product, &product.columns), tile.vectors);
         let size = product.dtype.computed_as().size() as i64;
         let step_bytes = tile.vectors * core.lane_count(product.dtype) as i64 * size;
-        let cycles = (tiles * panels).saturating_mul((depth + 8) * tile.step_cost(core.cpu) / 100);
+        let cycles = (tiles * panels).saturating_mul((depth + 8) * step_cost / 100);
         let (l2, tasks) = (core.cpu.l2_bytes as i64, task_count(product, cycles));
         Self { product, tile, l2, size, rows, depth, tiles, panels, step_bytes, tasks }
     }

@@ -44,6 +44,7 @@ pub(super) fn generate(core: &Core, product: &Product, config: Config, split: &S
         end: tiles.start(&tile_range.1).at_most(product.row_count()),
         most_rows: product.row_count().at_most(config.tiles_per_task * config.tile.rows),
         span: split.span(k, &product.depth_count(), &at[1]),
+        line: None,
     };
     let left = Left::new(core, product, &layout, &batch, &block);
     let span = if split.parts > 1 { block.span.clone() } else { Span::whole(&left.steps) };
@@ -246,7 +247,7 @@ impl Task<'_> {
         };
         let passes = ceil_div(usual(&self.product.row_count()), self.config.tile.rows).min(self.config.tiles_per_task);
         let run = self.product.words.map_or(1, |words| words.count() as i64);
-        self.panels.prefetch_runs(*array, &(upcoming * self.panels.width()), round, passes, run);
+        self.panels.prefetch_runs(*array, &(upcoming * self.panels.width()), round, passes, [UNROLL, run]);
     }
 
     fn finish(&self, place: &Place, tile: &Tile) {

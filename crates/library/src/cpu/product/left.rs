@@ -19,6 +19,8 @@ pub(super) struct Block {
     pub end: Expr,
     pub most_rows: Expr,
     pub span: Span,
+    /// If given, each run of so many rows must be evenly spaced, and all steps of a segment adjacent.
+    pub line: Option<Expr>,
 }
 
 impl Block {
@@ -49,7 +51,7 @@ impl Block {
 
 /// An element lies at `start(row) + offset(segment, step)`.
 pub(super) struct Left {
-    array: Array,
+    pub array: Array,
     /// That of the sums. Narrower elements make up words.
     dtype: DType,
     pub segments: Expr,
@@ -70,14 +72,17 @@ impl Left {
             |row: &Expr, depth: &[Expr]| product.left_index(batch, &shape::unflatten(row, &product.rows), depth);
         let padded = product.reads_padding(core.graph);
         let in_place = |row: &Expr, depth: &[Expr]| locate_left(core, product, &index(row, depth));
-        if !padded && let Some(left) = Self::analyse(core.k, product, &in_place) {
+        if !padded
+            && let Some(left) = Self::analyse(core.k, product, block, &in_place)
+            && block.line.as_ref().is_none_or(|line| left.is_evenly_spaced(core.k, &product.row_count(), line))
+        {
             return left;
         }
         let left = match product.window {
             Some(window) if padded || window.iter().any(|axis| axis.size > 1) => {
                 let halo = Halo::new(core, product, window, batch, block);
                 core.unless_cached(0, &block.key, || halo.fill());
-                Self::analyse(core.k, product, &|row, depth| Some((halo.array, halo.address(row, depth))))
+                Self::analyse(core.k, product, block, &|row, depth| Some((halo.array, halo.address(row, depth))))
             }
             _ => {
                 let (k, Span { first, length, most }) = (core.k, &block.span);
@@ -101,14 +106,16 @@ impl Left {
                         });
                     });
                 });
-                Self::analyse(k, product, &|row, depth| Some((staged, address(row, &(&depth[taps.len()] - first)))))
+                Self::analyse(k, product, block, &|row, depth| {
+                    Some((staged, address(row, &(&depth[taps.len()] - first))))
+                })
             }
         };
         left.expect("the staged layouts are regular")
     }
 
     /// Finds the longest segments in which steps are adjacent, or so few that each can be spelled out.
-    fn analyse(k: &Builder, product: &Product, address: Address) -> Option<Self> {
+    fn analyse(k: &Builder, product: &Product, block: &Block, address: Address) -> Option<Self> {
         (0..product.depth.len()).find_map(|split| {
             let (outer, inner) = product.depth.split_at(split);
             let (segments, steps) = (shape::element_count(outer), shape::element_count(inner));
@@ -120,11 +127,19 @@ impl Left {
             let offset = at - &start;
             let (dtype, stride) = (product.dtype.computed_as(), offset.linear_in(&step).map(|(_, stride)| stride));
             let width = (dtype.size() / array.dtype.size()) as i64;
-            let adjacent = stride.is_some_and(|stride| stride.is(width) || steps.never_exceeds(UNROLL));
-            let spelled_out = steps.never_exceeds(MAX_UNROLLED_DEPTH) && !steps.is_multiple_of(UNROLL);
-            let regular = !offset.mentions(&row) && (adjacent || spelled_out || offset.is(0));
+            let adjacent = steps.is(1) || stride.as_ref().is_some_and(|stride| stride.is(width));
+            let spelled_out = stride.is_some() && steps.never_exceeds(UNROLL)
+                || steps.never_exceeds(MAX_UNROLLED_DEPTH) && !steps.is_multiple_of(UNROLL);
+            let regular = !offset.mentions(&row) && (adjacent || block.line.is_none() && (spelled_out || offset.is(0)));
             regular.then_some(Self { array, dtype, segments, steps, start, offset, row, segment, step })
         })
+    }
+
+    fn is_evenly_spaced(&self, k: &Builder, rows: &Expr, line: &Expr) -> bool {
+        let (number, within) = (k.counter(&rows.floor_div(line.at_least(1))), k.counter(line));
+        let first = if rows == line { Expr::ZERO } else { Expr::from(&number) * line };
+        let start = self.start.with(&self.row, first + &within);
+        start.linear_in(&within).is_some_and(|(_, stride)| !stride.mentions(&number))
     }
 
     pub fn row_start(&self, k: &Builder, row: &Expr) -> Expr {
@@ -137,7 +152,7 @@ impl Left {
         k.prefetch(self.array, self.address(row_start, segment, step));
     }
 
-    fn address(&self, row_start: &Expr, segment: &Expr, step: &Expr) -> Expr {
+    pub fn address(&self, row_start: &Expr, segment: &Expr, step: &Expr) -> Expr {
         row_start + self.offset.with(&self.segment, segment).with(&self.step, step)
     }
 
@@ -190,7 +205,8 @@ impl<'a> Halo<'a> {
         };
         let mut axes: Vec<_> = window.iter().enumerate().skip(1).map(spatial).collect();
         let channels = product.channels().clone();
-        let at = if Self::keeps_planes(core, product, window) { axes.len() - 1 } else { axes.len() };
+        let at =
+            if block.line.is_none() && Self::keeps_planes(core, product, window) { axes.len() - 1 } else { axes.len() };
         axes.insert(
             at,
             LineAxis { input: window.len() + 1, length: channels.clone(), before: Expr::ZERO, size: channels },

@@ -1,9 +1,9 @@
 //! The ways to compute a product, and their estimated times.
 
-use super::Layout;
 use super::config::{Config, usual};
 use super::dots::Dots;
 use super::winograd::Tiling;
+use super::{Layout, matrix};
 use crate::cpu::tile::TileShape;
 use crate::cpu::{Core, ceil_div};
 use crate::product::Product;
@@ -16,6 +16,8 @@ const BYTES_PER_CYCLE: f64 = 4.5;
 const WINOGRAD_HANDICAP: f64 = 1.11;
 /// What each change to the analytic choice of blocks is expected to cost.
 pub(in crate::cpu) const CHANGE_HANDICAP: f64 = 1.02;
+/// A CPU with a matrix unit has few vector units for `bf16`.
+const BF16_DOTS_HANDICAP: f64 = 3.0;
 const TILES_OFFERED: usize = 3;
 const PAGE_BYTES: i64 = 4096;
 const MOST_ROWS_IN_A_SET: i64 = 6;
@@ -27,6 +29,7 @@ pub(super) enum Method {
     Direct(Config),
     /// The direct method on the transposed product, so that vectors run along the rows.
     Transposed(Config),
+    Matrix(Config),
     Dots(Dots),
     Winograd(Tiling),
 }
@@ -38,8 +41,12 @@ impl Method {
         let mut candidates = Vec::new();
         let mut offer =
             |cycles: f64, changes, method| candidates.push((groups * cycles * CHANGE_HANDICAP.powi(changes), method));
+        let is_slowed = core.cpu.has_matrix_unit && packed.words.is_some() && product.dtype.is_float();
         for (cycles, changes, config) in direct(core, packed, TILES_OFFERED) {
-            offer(cycles, changes, Self::Direct(config));
+            offer(cycles * if is_slowed { BF16_DOTS_HANDICAP } else { 1.0 }, changes, Self::Direct(config));
+        }
+        for (cycles, changes, config) in matrix::configurations(core, packed) {
+            offer(cycles, changes, Self::Matrix(config));
         }
         if product.window.is_none() && layout.is_left_transposed() && packed.words.is_none() {
             let scattered =
@@ -65,7 +72,7 @@ impl Method {
         match self {
             Self::Direct(Config { parts, .. }) | Self::Transposed(Config { parts, .. }) => *parts,
             Self::Dots(Dots { parts, .. }) => *parts,
-            Self::Winograd(_) => 1,
+            Self::Matrix(_) | Self::Winograd(_) => 1,
         }
     }
 }
@@ -89,7 +96,7 @@ fn direct(core: &Core, product: &Product, tile_count: usize) -> Vec<(f64, i32, C
     let cycles = blend(computing, operand_bytes(product))
         + transposed_vectors as f64 * depth as f64 * CYCLES_PER_TRANSPOSED_VECTOR;
     let variants = |&(cost, tile): &(i64, TileShape)| {
-        let variants = Config::variants(core, product, &layout, tile).into_iter();
+        let variants = Config::variants(core, product, &layout, tile, tile.step_cost(core.cpu)).into_iter();
         variants.map(move |(changes, config)| (cycles * cost as f64 / least_cost as f64, changes, config))
     };
     tiles[..tile_count].iter().flat_map(variants).collect()
@@ -108,6 +115,9 @@ impl fmt::Display for Method {
                 if config.streams_rows {
                     write!(f, "_streamed")?;
                 }
+            }
+            Self::Matrix(Config { tiles_per_task, panels_per_task, prefetches, .. }) => {
+                write!(f, "matrix_t{tiles_per_task}_p{panels_per_task}_f{}", u8::from(*prefetches))?;
             }
             Self::Dots(Dots { tile, tiles_per_task, panels_per_task, .. }) => {
                 write!(f, "dots_{tile}_t{tiles_per_task}_p{panels_per_task}")?;

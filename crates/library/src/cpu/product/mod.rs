@@ -8,6 +8,7 @@ mod dots;
 mod layout;
 mod left;
 mod masks;
+mod matrix;
 mod method;
 mod right;
 mod split;
@@ -46,6 +47,7 @@ pub(super) fn generate(job: &Job, cpu: &Cpu, anchor: Value) -> Result<Vec<Genera
         let flops = match &method {
             Method::Direct(config) => direct::generate(core, &packed, *config, &split)?,
             Method::Transposed(config) => direct::generate(core, &product.transposed(), *config, &split)?,
+            Method::Matrix(config) => matrix::generate(core, &packed, *config).map(|()| product.flops())?,
             Method::Dots(config) => dots::generate(core, &product, *config, &split).map(|()| product.flops())?,
             Method::Winograd(tiling) => winograd::generate(core, &product, tiling)?,
         };

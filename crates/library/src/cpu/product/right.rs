@@ -125,12 +125,12 @@ impl<'a> Panels<'a> {
 
     /// Fetches one round's share of the panels from `upcoming` on, where the present ones are read in `passes` passes.
     pub fn prefetch(&self, panels: Array, upcoming: &Expr, round: &Expr, passes: i64) {
-        self.prefetch_runs(panels, upcoming, round, passes, 1);
+        self.prefetch_runs(panels, upcoming, round, passes, [UNROLL, 1]);
     }
 
-    /// The same where each lane takes a `run` of elements.
-    pub fn prefetch_runs(&self, panels: Array, upcoming: &Expr, round: &Expr, passes: i64, run: i64) {
-        let stride = ceil_div(UNROLL * self.width(), passes) * run;
+    /// The same where a round has so many `steps`, and each lane takes a `run` of elements.
+    pub fn prefetch_runs(&self, panels: Array, upcoming: &Expr, round: &Expr, passes: i64, [steps, run]: [i64; 2]) {
+        let stride = ceil_div(steps * self.width(), passes) * run;
         for line in (0..stride).step_by(CACHE_LINE as usize / panels.dtype.size()) {
             self.core.k.prefetch(panels, upcoming * run + round * stride + line);
         }
