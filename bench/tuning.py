@@ -172,7 +172,7 @@ def main() -> None:
     for file in args.models:
         with tempfile.TemporaryDirectory() as folder:
             results.append(study(Model(args, file, Path(folder))))
-    print(table([row for rows, _, _ in results for row in rows]), end="\n\n")
+        print(table(results[-1][0]), end="\n\n", flush=True)
     print(table([whole for _, whole, _ in results]))
     sys.exit(0 if all(is_within for _, _, is_within in results) else 1)
 

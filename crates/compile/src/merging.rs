@@ -6,6 +6,9 @@ use passes::{Family, Merge};
 use tensor::DType;
 
 const PREFIX: &str = "merge ";
+/// Products this small run side by side for nothing, and apart each can fuse with what follows it.
+const FEW_ROWS: i64 = 4;
+const FEW_WEIGHTS: i64 = 2 << 20;
 const NAMES: [(Merge, &str); 3] = [(Merge::Apart, "apart"), (Merge::Alike, "alike"), (Merge::Padded, "padded")];
 
 #[derive(Clone, Copy)]
@@ -39,7 +42,9 @@ impl Merging<'_> {
         let named = NAMES.iter().find(|(_, name)| recorded.is_some_and(|recorded| recorded == name));
         // Padding pays only now and then, and spreads infinite inputs, so it takes a measurement.
         // Each product of integers has scales of its own, which would need kernels of their own after a merge.
-        let usual = if self.target.gpu().is_some() && family.dtype.is_float() { Merge::Alike } else { Merge::Apart };
+        let is_tiny = family.rows <= FEW_ROWS && family.weights <= FEW_WEIGHTS;
+        let pays = self.target.gpu().is_some() && family.dtype.is_float() && !is_tiny;
+        let usual = if pays { Merge::Alike } else { Merge::Apart };
         named.map_or(usual, |&(merge, _)| merge)
     }
 }

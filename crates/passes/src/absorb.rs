@@ -5,7 +5,7 @@ use crate::rewrite::{Rewriter, Rule, or_decline};
 use graph::{Binary, Op, Reduction, Unary, Value};
 use tensor::{DType, Result, shape};
 
-pub(crate) const RULES: &[Rule] = &[absorb_scale, absorb_shift, absorb_padding, pad_only_what_is_read];
+pub(crate) const RULES: &[Rule] = &[absorb_scale, absorb_shift, absorb_padding, drop_idle_taps, pad_only_what_is_read];
 
 /// `product + bias`, where nothing else reads either sum or product.
 struct Layer {
@@ -111,6 +111,25 @@ fn absorb_padding(g: &mut Rewriter, value: Value) -> Result<Option<Value>> {
     }
     operands[0] = x;
     g.add_node(op, &operands, ty).map(Some)
+}
+
+/// A widely dilated convolution of a small image has taps that never leave the padding.
+fn drop_idle_taps(g: &mut Rewriter, value: Value) -> Result<Option<Value>> {
+    let (Op::Conv { window, groups }, &[x, whole]) = (g.op(value), g.operands(value)) else { return Ok(None) };
+    let (mut window, groups, mut weights) = (window.clone(), *groups, whole);
+    for (at, axis) in window.iter_mut().enumerate() {
+        let (size, last) = (g.shape(x)[at + 1].clone(), &axis.outputs - 1);
+        let is_used = |&tap: &i64| {
+            !axis.position(&last, tap).never_exceeds(-1) && !size.never_exceeds(axis.position(&0.into(), tap))
+        };
+        let (first, end) = (or_decline!((0..axis.size).find(is_used)), or_decline!((0..axis.size).rfind(is_used)) + 1);
+        if end - first < axis.size {
+            weights = g.slice(weights, at, &first.into(), &(end - first).into(), 1)?;
+            (axis.size, axis.before) = (end - first, &axis.before - first * axis.dilation);
+            axis.dilation = if axis.size == 1 { 1 } else { axis.dilation };
+        }
+    }
+    (weights != whole && g.facts(whole).is_constant).then(|| g.conv(x, weights, window, groups)).transpose()
 }
 
 /// A strided view of a pad, which is what a window of one tap becomes, is itself a smaller pad.

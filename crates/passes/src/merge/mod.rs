@@ -29,6 +29,10 @@ pub struct Family {
     /// The same for families that one choice suits equally.
     pub problem: String,
     pub dtype: DType,
+    /// Of each layer's result, at the usual sizes.
+    pub rows: i64,
+    /// The elements of all the layers' weights.
+    pub weights: i64,
     sources: Vec<Arc<str>>,
     /// For each layer, the first that has the same window.
     likes: Vec<usize>,
@@ -46,9 +50,12 @@ impl Family {
             problem += &format!(" {}", sizes(extent.collect()));
             likes.push(*firsts.entry(window).or_insert(position));
         }
+        let count = |value: Value| g.ty(value).element_count().usual();
         Self {
             problem,
             dtype: g.dtype(input),
+            rows: count(layers[0].product) / layers[0].width(g).usual().max(1),
+            weights: layers.iter().map(|layer| count(g.operands(layer.product)[1])).fold(0, i64::saturating_add),
             sources: layers.iter().map(|layer| g.node(layer.product).source.clone()).collect(),
             likes,
         }

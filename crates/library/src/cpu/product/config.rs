@@ -72,6 +72,21 @@ pub(super) fn parts_for(product: &Product, tasks: i64, blocks: i64) -> i64 {
     1 << wanted.min(usual(&product.depth_count()) / MIN_STEPS).max(1).ilog2()
 }
 
+/// What follows from the speed of the unit that multiplies.
+#[derive(Clone, Copy)]
+pub(super) struct Pace {
+    /// As [`TileShape::step_cost`] gives it.
+    pub step_cost: i64,
+    /// Beyond this many, no task should read weights that another reads.
+    pub enough_tasks: i64,
+}
+
+impl Pace {
+    pub fn of_vectors(core: &Core, tile: TileShape) -> Self {
+        Self { step_cost: tile.step_cost(core.cpu), enough_tasks: ENOUGH_TASKS }
+    }
+}
+
 /// A product's usual sizes, for one tile.
 struct Sizes<'a> {
     product: &'a Product<'a>,
@@ -85,19 +100,13 @@ struct Sizes<'a> {
     /// One step of a panel.
     step_bytes: i64,
     tasks: i64,
+    enough_tasks: i64,
 }
 
 impl Config {
     /// The blocks that suit a tile, and then others that a tuner may try, each with its number of changes.
-    /// `step_cost` is as [`TileShape::step_cost`] gives it.
-    pub fn variants(
-        core: &Core,
-        product: &Product,
-        layout: &Layout,
-        tile: TileShape,
-        step_cost: i64,
-    ) -> Vec<(i32, Self)> {
-        let sizes = Sizes::new(core, product, tile, step_cost);
+    pub fn variants(core: &Core, product: &Product, layout: &Layout, tile: TileShape, pace: Pace) -> Vec<(i32, Self)> {
+        let sizes = Sizes::new(core, product, tile, pace);
         let (own, other) = match layout.right {
             right if right.is_constant => (sizes.for_weights(), None),
             right if !right.across || product.window.is_some() => (sizes.for_copies(), None),
@@ -128,15 +137,15 @@ impl Config {
 }
 
 impl<'a> Sizes<'a> {
-    fn new(core: &Core, product: &'a Product<'a>, tile: TileShape, step_cost: i64) -> Self {
+    fn new(core: &Core, product: &'a Product<'a>, tile: TileShape, pace: Pace) -> Self {
         let (rows, depth) = (usual(&product.row_count()), usual(&product.depth_count()));
         let tiles = ceil_div(rows, tile.rows);
         let panels = ceil_div(vectors(core, product, &product.columns), tile.vectors);
         let size = product.dtype.computed_as().size() as i64;
         let step_bytes = tile.vectors * core.lane_count(product.dtype) as i64 * size;
-        let cycles = (tiles * panels).saturating_mul((depth + 8) * step_cost / 100);
+        let cycles = (tiles * panels).saturating_mul((depth + 8) * pace.step_cost / 100);
         let (l2, tasks) = (core.cpu.l2_bytes as i64, task_count(product, cycles));
-        Self { product, tile, l2, size, rows, depth, tiles, panels, step_bytes, tasks }
+        Self { product, tile, l2, size, rows, depth, tiles, panels, step_bytes, tasks, enough_tasks: pace.enough_tasks }
     }
 
     fn config(&self, row_blocks: i64, column_blocks: i64) -> Config {
@@ -183,7 +192,7 @@ impl<'a> Sizes<'a> {
         let panel_bytes = self.depth * self.step_bytes;
         let resident_rows = (self.l2 / 2 / (usual(self.product.channels()) * self.size)).max(MIN_RESIDENT_ROWS);
         let column_blocks = ceil_div(self.panels * panel_bytes, STREAMED_BYTES).max(self.tasks / 4).min(self.panels);
-        let row_blocks = ceil_div(self.rows, resident_rows).max(self.tasks.min(ENOUGH_TASKS) / column_blocks);
+        let row_blocks = ceil_div(self.rows, resident_rows).max(self.tasks.min(self.enough_tasks) / column_blocks);
         let parts = parts_for(self.product, self.tasks, 2 * self.tiles * self.panels);
         self.for_any_rows(Config { prefetches: self.tiles > 1, parts, ..self.config(row_blocks, column_blocks) })
     }

@@ -172,6 +172,8 @@ struct Halo<'a> {
     array: Array,
     /// The input's axes within a line, outermost first.
     axes: Vec<LineAxis>,
+    /// Whether vectors run along the input's planes although the copy has its channels last.
+    reads_planes: bool,
     first_line: Expr,
     end_line: Expr,
 }
@@ -205,8 +207,11 @@ impl<'a> Halo<'a> {
         };
         let mut axes: Vec<_> = window.iter().enumerate().skip(1).map(spatial).collect();
         let channels = product.channels().clone();
-        let at =
-            if block.line.is_none() && Self::keeps_planes(core, product, window) { axes.len() - 1 } else { axes.len() };
+        let has_planes = Self::has_planes(core, product, window);
+        let (at, reads_planes) = match block.line {
+            None if has_planes => (axes.len() - 1, false),
+            _ => (axes.len(), has_planes && channels.as_const().is_some()),
+        };
         axes.insert(
             at,
             LineAxis { input: window.len() + 1, length: channels.clone(), before: Expr::ZERO, size: channels },
@@ -220,11 +225,21 @@ impl<'a> Halo<'a> {
         let line = |row: &Expr| k.keep_index(Self::top_line(product, top, row));
         let (first_line, end_line) =
             (line(&block.first), line(&k.keep_within(&block.end - 1, &product.row_count())) + top.span());
-        Self { core, product, window, first_channel: &batch[0] * product.channels(), array, axes, first_line, end_line }
+        Self {
+            core,
+            product,
+            window,
+            first_channel: &batch[0] * product.channels(),
+            array,
+            axes,
+            reads_planes,
+            first_line,
+            end_line,
+        }
     }
 
     /// An image with a few planar channels is copied plane by plane, which needs no transposition.
-    fn keeps_planes(core: &Core, product: &Product, window: &[WindowAxis]) -> bool {
+    fn has_planes(core: &Core, product: &Product, window: &[WindowAxis]) -> bool {
         let steps = product.channels() * window[window.len() - 1].size;
         let lanes = Lanes::new(core.k, 2);
         let channels = with_last(&vec![Expr::ZERO; window.len() + 1], &(&lanes.var).into());
@@ -277,6 +292,17 @@ impl<'a> Halo<'a> {
         self.zero(start, &(&first * stride));
         self.zero(&(start + &end * stride), &((&axis.length - &end) * stride));
         let origin = if axis.input == index.len() - 1 { self.first_channel.clone() } else { &first - &axis.before };
+        if depth + 2 == self.axes.len() && self.reads_planes {
+            let last = index.len() - 1;
+            return core.for_vectors(self.product.dtype, &(end - &first), |lanes, at| {
+                index[axis.input] = origin + at;
+                for channel in 0..stride.usual() {
+                    index[last] = &self.first_channel + channel;
+                    let loaded = load_left(core, self.product, &index, lanes);
+                    lanes.store(core.k, self.array, &(start + (at + &first) * stride + channel), loaded);
+                }
+            });
+        }
         if depth + 1 < self.axes.len() {
             return core.k.repeat(&end - &first, |at| {
                 index[axis.input] = origin + &at;

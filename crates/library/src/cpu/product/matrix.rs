@@ -3,7 +3,7 @@
 //! A tile is two bands of evenly spaced rows by one panel. The rows of a sliding window are evenly spaced only within
 //! a line, so no band crosses the end of one. The last band of a line moves back over its neighbour.
 
-use super::config::{Config, usual};
+use super::config::{Config, Pace, usual};
 use super::left::{Block, Left};
 use super::method::{blend, operand_bytes};
 use super::split::Span;
@@ -15,6 +15,10 @@ use kernel::{Builder, Matrix, MatrixAction};
 use tensor::{DType, Expr, Result, shape};
 
 const VECTORS: i64 = 2;
+/// The unit outruns memory, so threads should seldom read the same weights.
+const ENOUGH_TASKS: i64 = 8;
+/// With fewer, memory sets the pace, and vectors read it faster.
+const LEAST_ROWS: i64 = 5;
 /// To clear and store a tile's sums.
 const CYCLES_PER_TILE: i64 = 120;
 
@@ -62,7 +66,7 @@ pub(super) fn configurations(core: &Core, product: &Product) -> Vec<(f64, i32, C
         .words
         .is_some_and(|words| matches!(words.stored, DType::BF16 | DType::I8) && words.factors[0] != DType::I16);
     let fills_a_vector = product.columns.as_const().is_some_and(|columns| columns > Matrix::COLUMNS / VECTORS / 2);
-    if !(core.cpu.has_matrix_unit && has_factors && fills_a_vector) {
+    if !(core.cpu.has_matrix_unit && has_factors && fills_a_vector) || usual(&product.row_count()) < LEAST_ROWS {
         return Vec::new();
     }
     let last_axis = product.window.and_then(<[_]>::last).filter(|axis| axis.dilation == 1);
@@ -74,7 +78,8 @@ pub(super) fn configurations(core: &Core, product: &Product) -> Vec<(f64, i32, C
     let tiles = usual(&bands.tiles()) * ceil_div(usual(&product.columns), Matrix::COLUMNS);
     let cycles = blend(tiles as f64 * tile_cycles as f64, operand_bytes(product));
     let tile = TileShape { rows: 2 * height, vectors: VECTORS };
-    let variants = Config::variants(core, product, &Layout::of(core, product), tile, 100 * tile_cycles / depth);
+    let pace = Pace { step_cost: 100 * tile_cycles / depth, enough_tasks: ENOUGH_TASKS };
+    let variants = Config::variants(core, product, &Layout::of(core, product), tile, pace);
     variants.into_iter().map(|(changes, config)| (cycles, changes, config)).collect()
 }
 

@@ -1,6 +1,6 @@
 //! The ways to compute a product, and their estimated times.
 
-use super::config::{Config, usual};
+use super::config::{Config, Pace, usual};
 use super::dots::Dots;
 use super::winograd::Tiling;
 use super::{Layout, matrix};
@@ -96,7 +96,7 @@ fn direct(core: &Core, product: &Product, tile_count: usize) -> Vec<(f64, i32, C
     let cycles = blend(computing, operand_bytes(product))
         + transposed_vectors as f64 * depth as f64 * CYCLES_PER_TRANSPOSED_VECTOR;
     let variants = |&(cost, tile): &(i64, TileShape)| {
-        let variants = Config::variants(core, product, &layout, tile, tile.step_cost(core.cpu)).into_iter();
+        let variants = Config::variants(core, product, &layout, tile, Pace::of_vectors(core, tile)).into_iter();
         variants.map(move |(changes, config)| (cycles * cost as f64 / least_cost as f64, changes, config))
     };
     tiles[..tile_count].iter().flat_map(variants).collect()
