@@ -119,7 +119,8 @@ class Provider(unittest.TestCase):
 
     def test_what_needs_a_value_to_compile_is_left(self) -> None:
         text = """m (float[2, 3] x, int64[k] shape) => (float[?] y) <float[1, ?] d> {
-            a = Exp(x)  b = Reshape(a, shape)  c = Neg(b)  d = Flatten<axis = 0>(c)  y = ReduceSum<keepdims = 0>(d, zero)
+            a = Exp(x)  b = Reshape(a, shape)  c = Neg(b)
+            d = Flatten<axis = 0>(c)  y = ReduceSum<keepdims = 0>(d, zero)
         }"""
         feeds = [{"x": floats(2, 3), "shape": np.array(shape)} for shape in ([6], [3, 1, 2])]
         self.agrees(model_of(text, zero=np.array([0])), feeds, 2, ["Flatten", "Neg", "Reshape"])

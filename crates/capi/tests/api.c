@@ -1,22 +1,7 @@
 // Run in crates/cli/tests/data. The argument is the path of an engine of lookup.onnx, which is written first unless the
 // library is the runtime alone. That model gives `picked`, the `rows` of `x`, and `found`, the places of x's nonzeros.
+#include "require.h"
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <tilewright.h>
-
-#define REQUIRE(condition) require(condition, #condition, __LINE__)
-#define OK(call) REQUIRE((call) == TW_OK)
-#define FAILS(call, status, words) REQUIRE((call) == (status) && strstr(tw_last_error(), words))
-#define EQUAL(a, b) (strcmp(a, b) == 0)
-
-static void require(int holds, const char *condition, int line) {
-    if (!holds) {
-        fprintf(stderr, "line %d: %s\nthe last error: %s\n", line, condition, tw_last_error());
-        exit(1);
-    }
-}
 
 static const float TABLE[3][4] = {{1, 0, 0, 0}, {0, 2, 0, 0}, {0, 0, 3, 4}};
 

@@ -9,7 +9,8 @@ use crate::ort::{Ort, c_text, get, list, slice};
 use crate::reader::Reader;
 use ort_sys::{OrtGraph, OrtLogger, OrtLoggingLevel, OrtNode, OrtStatusPtr, os_char};
 use std::ffi::{CStr, c_char};
-use tilewright::{Engine, Options, Result};
+use std::sync::OnceLock;
+use tilewright::{Engine, Error, Options, Result};
 
 pub const NAME: &CStr = c"TilewrightExecutionProvider";
 /// Before this release, a fused node was not given the values that only its subgraphs read.
@@ -22,6 +23,8 @@ pub struct Provider {
     ort: Ort,
     logger: *const OrtLogger,
     options: Options,
+    /// Why claiming failed.
+    failure: OnceLock<Error>,
 }
 
 impl Provider {
@@ -45,7 +48,7 @@ impl Provider {
             GetKernelRegistry: None,
             IsConcurrentRunSupported: None,
         };
-        Self { functions, ort, logger, options }
+        Self { functions, ort, logger, options, failure: OnceLock::new() }
     }
 
     fn log(&self, message: &str) -> Result<()> {
@@ -57,14 +60,14 @@ impl Provider {
     }
 
     /// # Safety
-    /// The graph must be alive, and `support` the place for the answer about it.
-    unsafe fn claim(&self, graph: *const OrtGraph, support: Opaque) -> Result<()> {
+    /// The graph must be alive.
+    unsafe fn choose(&self, graph: *const OrtGraph) -> Result<Vec<Vec<*const OrtNode>>> {
         let ort = self.ort;
         // SAFETY: the caller promised it, and the fragment, which borrows the weights, ends with this call.
         unsafe {
             // A subgraph comes with the node that holds it, or not at all.
             if !get!(ort.Graph_GetParentNode(graph))?.is_null() {
-                return Ok(());
+                return Ok(Vec::new());
             }
             let (mut fragment, nodes) = Reader::read(ort, graph)?;
             for (position, node) in fragment.nodes.iter().enumerate() {
@@ -81,18 +84,33 @@ impl Provider {
             }
             let (claimed, all) = (groups.iter().map(Vec::len).sum::<usize>(), nodes.len());
             self.log(&format!("Tilewright claims {claimed} of {all} nodes, in partitions: {}", groups.len()))?;
+            Ok(groups.iter().map(|group| group.iter().map(|&position| nodes[position]).collect()).collect())
+        }
+    }
+
+    /// # Safety
+    /// The graph must be alive, and `support` the place for the answer about it.
+    unsafe fn claim(&self, graph: *const OrtGraph, support: Opaque) -> Result<()> {
+        let ort = self.ort;
+        // SAFETY: the caller promised it.
+        unsafe {
+            // ONNX Runtime would only log an error from here, and run the model itself. One from compiling ends the
+            // session, so a node is claimed to get there.
+            let groups = tilewright::catch_panic(|| self.choose(graph)).or_else(|error| {
+                self.failure.set(error).ok();
+                let nodes = list!(ort.Graph_GetNumNodes.Graph_GetNodes(graph))?;
+                Ok::<_, Error>(nodes.first().map(|&node| vec![node]).into_iter().collect())
+            })?;
             let fusion = OrtNodeFusionOptions { ort_version_supported: VERSION, drop_constant_initializers: true };
-            groups.iter().try_for_each(|group| {
-                let group: Vec<_> = group.iter().map(|&position| nodes[position]).collect();
-                let fuse = ort.plugin_api().EpGraphSupportInfo_AddNodesToFuse;
-                ort.check(fuse(support, group.as_ptr(), group.len(), &fusion))
-            })
+            let fuse = ort.plugin_api().EpGraphSupportInfo_AddNodesToFuse;
+            groups.iter().try_for_each(|group| ort.check(fuse(support, group.as_ptr(), group.len(), &fusion)))
         }
     }
 
     /// # Safety
     /// The graph must be alive, and `fused` the node that takes its place.
     unsafe fn compile(&self, graph: *const OrtGraph, fused: *const OrtNode) -> Result<Kernel> {
+        self.failure.get().cloned().map_or(Ok(()), Err)?;
         let ort = self.ort;
         // SAFETY: the caller promised it. The model borrows the weights, but an engine has its own in a file.
         unsafe {

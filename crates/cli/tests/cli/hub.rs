@@ -17,6 +17,8 @@ struct State {
     requests: Vec<String>,
     /// Whether the next download ends halfway.
     breaks_off: bool,
+    /// Whether contents come at once, and only the reply to HEAD names the commit.
+    is_mirror: bool,
     hasher: RandomState,
 }
 
@@ -56,6 +58,10 @@ impl State {
             return (404, String::new(), Vec::new());
         };
         let headers = format!("X-Repo-Commit: {COMMIT}\r\nX-Linked-Etag: \"{tag:x}\"\r\n");
+        if self.is_mirror {
+            let is_head = head.starts_with("head");
+            return if is_head { (200, headers, Vec::new()) } else { (200, String::new(), self.files[&name].clone()) };
+        }
         (302, format!("{headers}Location: {endpoint}/store/{name}\r\n"), Vec::new())
     }
 
@@ -63,9 +69,9 @@ impl State {
         let lines = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
         let head = lines.collect::<Vec<_>>().join("\n");
         let (status, headers, mut body) = self.reply(head.split(' ').nth(1).unwrap(), &head.to_lowercase(), endpoint);
-        self.requests.push(head);
+        self.requests.push(head.clone());
         let length = body.len();
-        if status == 206 && length > 1 && std::mem::take(&mut self.breaks_off) {
+        if length > 1 && !head.contains("bytes=0-0") && std::mem::take(&mut self.breaks_off) {
             body.truncate(length / 2);
         }
         let head = format!("HTTP/1.1 {status} -\r\n{headers}Content-Length: {length}\r\nConnection: close\r\n\r\n");
@@ -125,6 +131,16 @@ fn brings_external_data_from_the_same_commit() {
     let hub = Hub::serving(&[("a/apart/graphs/only.onnx", "apart.onnx"), ("a/apart/graphs/apart.data", "apart.data")]);
     hub.run("run hf:a/apart", &[]).prints(&["1.0000 4.0000 9.0000"]);
     assert!(hub.requests().iter().any(|request| request.contains(&format!("{COMMIT}/graphs/apart.data"))));
+}
+
+#[test]
+fn downloads_from_a_mirror() {
+    let hub = Hub::serving(&[("private/b/model.onnx", "apart.onnx"), ("private/b/apart.data", "apart.data")]);
+    hub.state.lock().unwrap().is_mirror = true;
+    hub.state.lock().unwrap().breaks_off = true;
+    hub.run("run hf:private/b", &[("HF_TOKEN", "secret")]).fails(&["the download failed"]);
+    hub.run("run hf:private/b", &[("HF_TOKEN", "secret")]).prints(&["1.0000 4.0000 9.0000"]);
+    hub.run("check hf:private/b", &[("HF_HUB_OFFLINE", "1")]).prints(&["is supported"]);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Models that are named as `hf:OWNER/REPO[@REVISION][/FILE]`. Any other path stands for itself.
 #![cfg_attr(not(feature = "hub"), allow(dead_code, unused_variables))]
 
+#[cfg(feature = "hub")]
+mod mirror;
 mod reference;
 #[cfg(feature = "hub")]
 mod snapshot;

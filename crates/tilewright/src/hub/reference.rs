@@ -57,7 +57,7 @@ pub fn beside(file: &str, location: &str) -> Result<String> {
     Ok(folder.into_iter().chain(parts).collect::<Vec<_>>().join("/"))
 }
 
-fn is_plain(part: &str) -> bool {
+pub fn is_plain(part: &str) -> bool {
     !matches!(part, "" | "." | "..") && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-+=,()".contains(c))
 }
 

@@ -1,10 +1,11 @@
 //! The files of one commit of a repository, in the cache that all of the hub's clients share.
 
+use super::mirror::{self, Source};
 use super::reference::{self, Reference};
 use crate::{Error, Options, Progress, Result};
 use hf_hub::api::sync::{Api, ApiBuilder, ApiError};
 use hf_hub::{Cache, Repo, RepoType};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 const USUAL_MODELS: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
 
@@ -50,6 +51,7 @@ struct Hub<'a> {
     cache: Cache,
     /// Nothing when offline.
     api: Option<Api>,
+    token: Option<String>,
     options: &'a Options,
 }
 
@@ -67,13 +69,13 @@ impl<'a> Hub<'a> {
             Error::environment("there is no home folder to keep downloads in").help("name a folder with HF_HOME")
         })?;
         let cache = Cache::new(std::path::absolute(&path).map_err(|error| Error::io("find", &path, error))?);
-        let mut builder = ApiBuilder::from_cache(cache.clone()).with_token(token);
+        let mut builder = ApiBuilder::from_cache(cache.clone()).with_token(token.clone());
         if let Some(endpoint) = variable("HF_ENDPOINT") {
             builder = builder.with_endpoint(endpoint.trim_end_matches('/').into());
         }
         let is_set = |value: String| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str());
         let api = (!variable("HF_HUB_OFFLINE").is_some_and(is_set)).then(|| builder.build());
-        Ok(Self { cache, api: api.transpose().map_err(explain)?, options })
+        Ok(Self { cache, api: api.transpose().map_err(explain)?, token, options })
     }
 
     fn api(&self) -> Result<&Api> {
@@ -111,17 +113,32 @@ impl<'a> Hub<'a> {
         })
     }
 
+    fn snapshots(&self, repository: &Repo) -> PathBuf {
+        self.cache.path().join(repository.folder_name()).join("snapshots")
+    }
+
     /// `huggingface_hub` keeps no reference to a revision that is itself a commit.
     fn cached(&self, repository: &Repo, file: &str) -> Option<PathBuf> {
-        let snapshots: &Path = &self.cache.path().join(repository.folder_name()).join("snapshots");
-        let of_commit = Some(snapshots.join(repository.revision()).join(file)).filter(|path| path.exists());
+        let of_commit =
+            Some(self.snapshots(repository).join(repository.revision()).join(file)).filter(|path| path.exists());
         of_commit.or_else(|| self.cache.repo(repository.clone()).get(file))
     }
 
     /// Nothing if the hub has no such file.
     fn download(&self, repository: &Repo, file: &str) -> Result<Option<PathBuf>> {
-        let meter = Meter { options: self.options, done: 0, total: 0 };
-        match self.api()?.repo(repository.clone()).download_with_progress(file, meter) {
+        let (api, meter) =
+            (self.api()?.repo(repository.clone()), || Meter { options: self.options, done: 0, total: 0 });
+        let downloaded = api.download_with_progress(file, meter()).or_else(|error| {
+            let ApiError::MissingHeader(_) = error else { return Err(error) };
+            let source = Source { url: &api.url(file), token: self.token.as_deref() };
+            mirror::download(
+                &source,
+                (&self.cache.repo(repository.clone()), &self.snapshots(repository)),
+                file,
+                meter(),
+            )
+        });
+        match downloaded {
             Err(error) if status(&error) == Some(404) => Ok(None),
             result => result.map(Some).map_err(|error| explain(error).within(format!("downloading {file}"))),
         }
@@ -143,7 +160,7 @@ fn explain(error: ApiError) -> Error {
             Error::environment("another process is downloading the same file").help("try again when it has finished")
         }
         _ => Error::environment(format!("the download failed: {error}"))
-            .help("check the network, HF_ENDPOINT and the room in HF_HOME; the next try goes on where this one ended"),
+            .help("check the network, HF_ENDPOINT and the room in HF_HOME, and try again"),
     }
 }
 
