@@ -8,7 +8,6 @@ rust=${TILEWRIGHT_CROSS_RUST:-$PWD/target/cross-rust} target=aarch64-apple-darwi
 [ -d "$rust/lib/rustlib/$target" ] || micromamba create -q -y -p "$rust" -c conda-forge --no-deps \
     rust=1.94.0 "rust-std-$(uname -m)-unknown-linux-gnu=1.94.0" rust-std-$target=1.94.0
 
-# Nothing is linked, so `ring` need not compile its C, which would take Apple's SDK.
-ring=$(cargo pkgid ring | sed 's/.*@//' | tr . _)
-RUSTC=$rust/bin/rustc "$rust/bin/cargo" check --locked --workspace --target $target --target-dir target/macos \
-    --config "target.$target.ring_core_${ring}_.rustc-link-lib=[]" --config 'build.rustflags=["-Dwarnings"]' "$@"
+# Nothing is linked, so dependencies need not compile their C, which would take Apple's SDK.
+export CC_aarch64_apple_darwin=true AR_aarch64_apple_darwin=true RUSTC="$rust/bin/rustc" RUSTFLAGS=-Dwarnings
+"$rust/bin/cargo" check --locked --workspace --target $target --target-dir target/macos "$@"
