@@ -101,7 +101,7 @@ class Provider(unittest.TestCase):
         if int(ort.__version__.split(".")[1]) >= 28:
             self.agrees(model, feeds, 1, [])
         else:
-            self.agrees(model, feeds, 1, ["Add", "Identity", "If", "Loop", "Mul", "Mul", "Sub"])
+            self.agrees(model, feeds, 1, ["Add", "Identity", "If", "Loop", "Mul", "Sub"])
 
     def test_a_node_whose_subgraph_is_unsupported_is_left(self) -> None:
         text = """m (float[4] x, bool up) => (float[4] y) {
