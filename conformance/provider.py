@@ -66,8 +66,8 @@ def require_close(got: Any, expected: Any, rtol: float = 1e-3, atol: float = 1e-
 class Provider(unittest.TestCase):
     DENSE = model_of("m (float[n, 8] x) => (float[n, 4] y) { p = MatMul(x, w)  y = Relu(p) }", w=floats(8, 4))
 
-    def agrees(self, model: bytes, feeds: list[Feed], partitions: int, left: list[str], **options: str) -> None:
-        ours, theirs = session(model, **options), session(model, with_provider=False)
+    def agrees(self, model: bytes, feeds: list[Feed], partitions: int, left: list[str]) -> None:
+        ours, theirs = session(model), session(model, with_provider=False)
         self.assertEqual(assignment(ours), (partitions, left))
         for feed in feeds:
             require_close(ours.run(None, feed), theirs.run(None, feed))
@@ -163,12 +163,14 @@ class Provider(unittest.TestCase):
                 session(self.DENSE, True, **{name: value})
 
     def test_a_failure_is_an_error(self) -> None:
-        lookup = session(model_of("m (int64[1] i) => (float[1] y) { y = Gather(w, i) }", w=np.float32([5, 6])))
+        lookup = session(
+            model_of("m (int64[1] i) => (float[1] y) { y = Gather(w, i) }", w=np.array([5, 6], np.float32))
+        )
         with self.assertRaisesRegex(Exception, "Tilewright: .*70"):
             lookup.run(None, {"i": np.array([70])})
         self.assertEqual(lookup.run(None, {"i": np.array([1])})[0], 6)
         with mock.patch.dict(os.environ, CC="/absent/cc"), self.assertRaisesRegex(Exception, "/absent/cc"):
-            session(model_of("m (float[1] x) => (float[1] y) { y = Add(x, w) }", w=np.float32([os.getpid()])))
+            session(model_of("m (float[1] x) => (float[1] y) { y = Add(x, w) }", w=floats(1)))
 
 
 def read_data(folder: Path, stem: str, count: int) -> list[Any]:
