@@ -9,6 +9,8 @@ mod libraries;
 mod model;
 mod options;
 mod progress;
+#[cfg(feature = "remote")]
+mod remotes;
 mod report;
 mod samples;
 mod scheduling;
@@ -50,6 +52,10 @@ enum Command {
     Kernels(kernels::Args),
     /// Stream text from a language model
     Generate(generate::Args),
+    /// Let other machines run and time engines on this one
+    #[cfg(feature = "remote")]
+    #[command(subcommand)]
+    Remote(remote::Command),
     /// Show what this machine offers
     Devices(devices::Args),
     /// Print the script that completes this command in a shell
@@ -89,6 +95,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, launcher: &Launcher) 
         Command::Profile(args) => profile::main(&args),
         Command::Kernels(args) => kernels::main(&args),
         Command::Generate(args) => generate::main(&args),
+        #[cfg(feature = "remote")]
+        Command::Remote(command) => remotes::main(&command, launcher),
         Command::Devices(args) => devices::main(&args, launcher),
         Command::Completions(args) => shell::completions(&args),
         Command::Manual(args) => shell::manual(&args),

@@ -85,6 +85,9 @@ pub struct Shared {
     /// Give these libraries all that they claim, without tuning; in `kernels`, a row each
     #[arg(long, value_name = "LIBRARY,...", value_delimiter = ',', conflicts_with = "libraries", value_parser = PossibleValuesParser::new(crate::libraries::names()))]
     offload: Vec<String>,
+    #[cfg(feature = "remote")]
+    #[command(flatten)]
+    remotes: crate::remotes::Remotes,
     /// The threads that run or build [default: all that the process may use]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=runtime::MAX_THREADS as u64))]
     threads: Option<usize>,
@@ -159,6 +162,8 @@ impl Shared {
         }
         options.cache_dir = self.cache_dir.clone();
         options.cache_limit = self.cache_limit;
+        #[cfg(feature = "remote")]
+        self.remotes.add_to(&mut options)?;
         Ok(options)
     }
 

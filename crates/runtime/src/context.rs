@@ -2,13 +2,15 @@
 
 use crate::engine::Kernels;
 use crate::inputs::{self, Inputs};
+use crate::remote::{self, Remote};
 use crate::{Engine, cpu, cuda, portable};
 use plan::Watcher;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tensor::{Error, Result, Tensor};
 
 /// One execution of a launch.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Timing {
     /// A position in [`plan::Plan::launches`].
     pub launch: usize,
@@ -40,6 +42,7 @@ pub(crate) enum Runner {
     Cpu(Box<cpu::Runner>),
     Cuda(Box<cuda::Runner>),
     Portable(Box<dyn portable::AnyRunner>),
+    Remote(Arc<Remote>),
 }
 
 // SAFETY: the pointers in a runner are into its own blocks, the engine's weights or a run's inputs, and each is set
@@ -52,6 +55,7 @@ impl Runner {
             Kernels::Cpu(kernels) => Self::Cpu(cpu::Runner::new(&engine.0, kernels).into()),
             Kernels::Cuda(kernels) => Self::Cuda(cuda::Runner::new(&engine.0, kernels)?.into()),
             Kernels::Portable(kernels) => Self::Portable(kernels.clone().runner(&engine.0)?),
+            Kernels::Remote(remote) => Self::Remote(remote.clone()),
         })
     }
 
@@ -67,6 +71,7 @@ impl Runner {
             Self::Cpu(runner) => runner.run(&engine.0, inputs, observers),
             Self::Cuda(runner) => runner.run(&engine.0, inputs, observers),
             Self::Portable(runner) => runner.run(&engine.0, inputs, observers),
+            Self::Remote(remote) => remote.run(&engine.0, inputs, observers),
         }
     }
 
@@ -125,6 +130,7 @@ impl Context {
         match Runner::started(&mut self.runner, &self.engine)? {
             Runner::Cuda(runner) => runner.time_runs(&self.engine.0, inputs, runs),
             Runner::Portable(runner) => runner.time_runs(&self.engine.0, inputs, runs),
+            Runner::Remote(remote) => remote.proxy.time_runs(&remote::listed(&self.engine.0, inputs), runs),
             Runner::Cpu(runner) => {
                 let starts = (0..runs).map(|_| Instant::now());
                 starts

@@ -4,6 +4,7 @@ use crate::cuda::{Card, Footprint};
 use crate::external::{Libraries, open_libraries};
 use crate::portable::{self, Adapter, AnyKernels};
 use crate::program::Program;
+use crate::remote::Remote;
 use crate::{Context, cpu, cuda};
 use bytes::Bytes;
 use offload::Library;
@@ -42,6 +43,7 @@ pub(crate) enum Kernels {
     Cpu(Arc<cpu::Kernels>),
     Cuda(Arc<cuda::Kernels>),
     Portable(Arc<dyn AnyKernels>),
+    Remote(Arc<Remote>),
 }
 
 impl Engine {
@@ -111,7 +113,11 @@ impl Engine {
 
     /// The host's threads that a run uses.
     pub fn threads(&self) -> usize {
-        if let Kernels::Cpu(kernels) = &self.0.kernels { kernels.threads() } else { 1 }
+        match &self.0.kernels {
+            Kernels::Cpu(kernels) => kernels.threads(),
+            Kernels::Remote(remote) => remote.facts.threads,
+            _ => 1,
+        }
     }
 
     pub fn card(&self) -> Option<&'static Card> {
@@ -119,7 +125,11 @@ impl Engine {
     }
 
     pub fn is_on_gpu(&self) -> bool {
-        !matches!(self.0.kernels, Kernels::Cpu(_))
+        match &self.0.kernels {
+            Kernels::Cpu(_) => false,
+            Kernels::Remote(remote) => remote.facts.is_on_gpu,
+            _ => true,
+        }
     }
 
     /// Such as "8 threads", or a card's name.
@@ -128,6 +138,7 @@ impl Engine {
             Kernels::Cpu(kernels) => format!("{} threads", kernels.threads()),
             Kernels::Cuda(kernels) => kernels.card.name.clone(),
             Kernels::Portable(kernels) => kernels.adapter().name.clone(),
+            Kernels::Remote(remote) => remote.facts.device_name.clone(),
         }
     }
 
@@ -135,12 +146,16 @@ impl Engine {
     pub fn footprint(&self, launch: &Launch) -> Result<Option<Footprint>> {
         match &self.0.kernels {
             Kernels::Cuda(kernels) if launch.external().is_none() => kernels.footprint(launch).map(Some),
+            Kernels::Remote(remote) => Ok(remote.facts_of(&self.0, launch).0),
             _ => Ok(None),
         }
     }
 
     /// How many times [`crate::Limits::flops_per_second`] the units that a launch uses can do, by their design.
     pub fn speed_up(&self, launch: &Launch) -> f64 {
+        if let Kernels::Remote(remote) = &self.0.kernels {
+            return remote.facts_of(&self.0, launch).1;
+        }
         let Some(Ok(gpu)) = self.card().map(Card::architecture) else { return 1.0 };
         let tensor_operands = match &launch.grid {
             Grid::Gpu(grid) => grid.tensor_operands,
@@ -174,7 +189,7 @@ fn images<'a>(mut code: &'a [u8], lengths: &[u32], plan: &Plan) -> Result<Vec<&'
 }
 
 /// The position of the best code that runs here.
-fn runnable_code(file: &EngineFile, device: usize) -> Result<usize> {
+pub(crate) fn runnable_code(file: &EngineFile, device: usize) -> Result<usize> {
     let mut refusal = Error::invalid("the engine holds no code");
     for (position, code) in file.code().iter().enumerate() {
         let verdict = match &code.kind {

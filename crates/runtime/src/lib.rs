@@ -14,6 +14,7 @@ mod inputs;
 mod limits;
 pub mod portable;
 mod program;
+pub mod remote;
 mod repeater;
 mod rig;
 mod symbols;

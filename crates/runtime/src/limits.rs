@@ -3,12 +3,13 @@
 use crate::cuda::{self, Card};
 use crate::engine::Kernels;
 use crate::portable::AnyKernels;
+use crate::remote::Remote;
 use crate::{Engine, cpu};
 use std::sync::Arc;
 use tensor::Result;
 
 /// The `f32` arithmetic and the memory traffic of a card, or of all of an engine's threads together.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Limits {
     pub flops_per_second: f64,
     pub bytes_per_second: f64,
@@ -21,6 +22,7 @@ enum Subject {
     Cpu(cpu::Gauge),
     Cuda(&'static Card),
     Portable(Arc<dyn AnyKernels>),
+    Remote(Arc<Remote>),
 }
 
 impl Gauge {
@@ -28,6 +30,7 @@ impl Gauge {
         Ok(Self(match &engine.0.kernels {
             Kernels::Cuda(kernels) => Subject::Cuda(kernels.card),
             Kernels::Portable(kernels) => Subject::Portable(kernels.clone()),
+            Kernels::Remote(remote) => Subject::Remote(remote.clone()),
             Kernels::Cpu(_) => Subject::Cpu(cpu::Gauge::new(engine.threads())?),
         }))
     }
@@ -37,6 +40,7 @@ impl Gauge {
             Subject::Cpu(gauge) => Ok(gauge.measure()),
             Subject::Cuda(card) => cuda::measure_limits(card),
             Subject::Portable(kernels) => kernels.measure_limits(),
+            Subject::Remote(remote) => remote.proxy.limits(),
         }
     }
 }

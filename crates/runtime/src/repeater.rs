@@ -129,6 +129,7 @@ impl Repeater {
             Kernels::Cpu(kernels) => Box::new(cpu::Trains::new(loaded, kernels, given, bytes)?),
             Kernels::Cuda(kernels) => Box::new(cuda::Trains::new(loaded, kernels, given, bytes)?),
             Kernels::Portable(kernels) => kernels.clone().trains(loaded, given, bytes)?,
+            Kernels::Remote(_) => return Err(crate::remote::needs_this_machine("timing a single kernel")),
         };
         track.fill(0..layout.bytes, UNWRITTEN)?;
         track.write(layout.weights.clone(), loaded.file.weights())?;

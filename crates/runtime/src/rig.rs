@@ -5,7 +5,7 @@ use crate::{Engine, inputs};
 use std::time::Duration;
 use tensor::{Error, Result, Tensor};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Excerpt {
     /// Positions in [`plan::Plan::launches`], each with the earlier entries of this list that a GPU lets it wait for.
     pub launches: Vec<(usize, Vec<usize>)>,
@@ -19,7 +19,7 @@ pub struct Rig {
     /// It comes first so that it is dropped before the engine's code and the inputs.
     runner: Runner,
     engine: Engine,
-    _inputs: Vec<Tensor>,
+    inputs: Vec<Tensor>,
 }
 
 impl Rig {
@@ -32,8 +32,9 @@ impl Rig {
             Runner::Cpu(runner) => runner.run_in_place(&engine.0, &|input| &inputs[input], Default::default())?,
             Runner::Cuda(runner) => drop(runner.run(&engine.0, &|input| &inputs[input], Default::default())?),
             Runner::Portable(_) => return Err(has_no_stages()),
+            Runner::Remote(_) => {}
         }
-        Ok(Self { runner, engine, _inputs: inputs })
+        Ok(Self { runner, engine, inputs })
     }
 
     pub fn engine(&self) -> &Engine {
@@ -48,6 +49,7 @@ impl Rig {
             Runner::Cpu(runner) => runner.time_excerpt(&self.engine.0, &program, runs),
             Runner::Cuda(runner) => runner.time_excerpt(&self.engine.0, &program, runs),
             Runner::Portable(_) => Err(has_no_stages()),
+            Runner::Remote(remote) => remote.proxy.time_excerpt(&Vec::from_iter(&self.inputs), excerpt, runs),
         }
     }
 }

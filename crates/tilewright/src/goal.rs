@@ -117,6 +117,7 @@ impl Goal {
     /// Finds out, before any time goes into a build, that this machine lacks the device.
     pub fn require_device(&self, options: &Options) -> Result<()> {
         match &self.target {
+            _ if !options.remotes.is_empty() => Ok(()),
             hardware::Target::Cpu(cpu) => hardware::require_cpu(cpu.family, &cpu.required()),
             hardware::Target::Cuda(_) => Card::open(options.device.unwrap_or(0)).map(drop),
             hardware::Target::Portable(api, _) => Adapter::open(*api, options.device.unwrap_or(0)).map(drop),

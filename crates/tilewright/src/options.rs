@@ -88,6 +88,12 @@ pub struct Options {
     pub threads: Option<usize>,
     /// Outside libraries that an engine may call. In a build, each is a candidate for the tuner and its records.
     pub libraries: Vec<Arc<dyn Library>>,
+    /// The machines that engines are loaded on in place of this one. Only tuning uses more than the first.
+    #[doc(hidden)]
+    pub remotes: Vec<Arc<dyn runtime::remote::Machine>>,
+    /// Is told of each setback that tuning survives.
+    #[doc(hidden)]
+    pub warn: Option<fn(&str)>,
     /// Whether a build gives each pattern to the first of the libraries that claims it, whatever the records say.
     #[cfg(feature = "compiler")]
     pub force_libraries: bool,
@@ -178,6 +184,11 @@ impl Options {
 
     #[doc(hidden)]
     pub fn load(&self, file: EngineFile) -> Result<runtime::Engine> {
+        self.load_on(0, file)
+    }
+
+    /// `machine` is a position in [`Options::remotes`], if there are any.
+    pub(crate) fn load_on(&self, machine: usize, file: EngineFile) -> Result<runtime::Engine> {
         let built = file.code().first().map_or(Target::Cpu, |code| Target::of(&code.kind));
         let implied = (built == Target::Cpu && self.device.is_some()).then_some(Target::Cuda);
         if let Some(wanted) = self.target.filter(|&wanted| wanted != built).or(implied) {
@@ -185,7 +196,11 @@ impl Options {
             return Err(Error::invalid(format!("the engine is built for {built}, not for {wanted}"))
                 .help(format!("build it again with `--target {option}`")));
         }
-        runtime::Engine::load_with(file, self.thread_count(), self.device.unwrap_or(0), &self.libraries)
+        let device = self.device.unwrap_or(0);
+        match self.remotes.get(machine) {
+            Some(remote) => remote.load(file, self.threads, device),
+            None => runtime::Engine::load_with(file, self.thread_count(), device, &self.libraries),
+        }
     }
 
     #[doc(hidden)]

@@ -5,7 +5,7 @@ use crate::{Error, Options, Progress, Result};
 use compile::Settings;
 use onnx::Model;
 use std::collections::BTreeMap;
-use tune::{Records, Session};
+use tune::{Machines, Records, Session};
 
 pub(crate) fn records(options: &Options, arch: &'static str) -> Result<Records> {
     let path = match &options.records {
@@ -26,7 +26,9 @@ pub(crate) fn tune_if_asked(model: &Model, options: &Options) -> Result<()> {
     goal.require_device(options).map_err(|error| error.within("tuning"))?;
     let records = &records(options, goal.target.arch())?;
     compiler::with_settings(compiler::import(model, options)?, goal, &cache, options, |graph, settings| {
-        let load = &|file| options.load(file);
+        let load = |machine, file| options.load_on(machine, file);
+        let warn = |text: &str| options.warn.iter().for_each(|warn| warn(text));
+        let machines = &Machines::new(options.remotes.len().max(1), &load, &warn);
         // The usual sizes get two shares of the budget, and each variant one. A variant's inputs are made up.
         let (share, none) = (budget / (2 + settings.variants.len() as u32), BTreeMap::new());
         let variants = settings.variants.iter().map(|variant| (&variant.graph, &none, share));
@@ -35,7 +37,7 @@ pub(crate) fn tune_if_asked(model: &Model, options: &Options) -> Result<()> {
             let report =
                 &move |part: Progress| (settings.report)(Progress::partway(part.stage, spent + part.done, total));
             let settings = &Settings { variants: &[], report, ..settings.clone() };
-            tune::tune(&Session { graph, settings, load, examples, budget, only: options.tune_only, records })
+            tune::tune(&Session { graph, settings, machines, examples, budget, only: options.tune_only, records })
                 .map_err(|error| match spent {
                     0 => error,
                     _ => error.within("a variant").help("narrow the ranges of `--dim`, or give `--no-variants`"),

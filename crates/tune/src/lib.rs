@@ -6,6 +6,7 @@
 
 mod inputs;
 mod learner;
+mod machines;
 mod precision;
 mod records;
 mod search;
@@ -14,6 +15,7 @@ mod stages;
 mod trial;
 
 pub use inputs::make_up_missing;
+pub use machines::Machines;
 pub use precision::{Bench, LayerPrecision, Mix, PrecisionReport, Sample, search};
 pub use records::Records;
 pub use session::{Session, Tuning, tune};

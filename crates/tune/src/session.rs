@@ -1,5 +1,6 @@
 //! Spends a budget on one model.
 
+use crate::machines::{Machines, Setback};
 use crate::records::{Record, Records};
 use crate::search::{Picks, Problem, Search};
 use crate::trial::{Feed, Trial, agree};
@@ -8,10 +9,10 @@ use graph::Graph;
 use hardware::Target;
 use library::Decision;
 use plan::EngineFile;
-use runtime::Engine;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use tensor::{DType, Error, Result, Tensor};
 
@@ -26,7 +27,7 @@ pub struct Session<'a> {
     pub graph: &'a Graph,
     /// Its choices are where the search starts, and its cache holds the trials.
     pub settings: &'a Settings<'a>,
-    pub load: &'a dyn Fn(EngineFile) -> Result<Engine>,
+    pub machines: &'a Machines<'a>,
     /// Inputs that are missing are made up.
     pub examples: &'a BTreeMap<String, Tensor>,
     pub budget: Duration,
@@ -91,10 +92,21 @@ pub(crate) fn build_with<T>(
 
 /// The schedule comes first, since its merges decide which kernels there are. It leaves them at least half of the budget.
 pub fn tune(session: &Session) -> Result<()> {
+    // The records keep the stages that were timed, so a search that moves to another machine goes on where it was.
+    let start = Instant::now();
+    let search = |budget: Duration| {
+        session.machines.on_one(|machine| {
+            let earlier = start.elapsed();
+            Ok(earlier + crate::stages::search(session, machine, budget.saturating_sub(earlier))?)
+        })
+    };
     let spent = match session.only {
-        Some(Tuning::Schedule) => return crate::stages::search(session, session.budget).map(drop),
+        Some(Tuning::Schedule) => return search(session.budget)?.map(drop),
         Some(Tuning::Kernels) => Duration::ZERO,
-        None => crate::stages::search(session, session.budget / 2)?,
+        None => search(session.budget / 2)?.unwrap_or_else(|crash| {
+            session.machines.warn("tuning leaves the schedule as it was", &crash);
+            start.elapsed()
+        }),
     };
     let configurations = session.records.read(&session.settings.choices.libraries)?;
     let choices = Choices { configurations, ..session.settings.choices.clone() };
@@ -122,19 +134,15 @@ fn tune_kernels(session: &Session) -> Result<()> {
     while start.elapsed() + round < session.budget {
         report();
         let (began, explores) = (Instant::now(), start.elapsed() + round * (1 + CLOSING_ROUNDS) < session.budget);
-        let proposals = tuner.search.propose((settings.jobs / JOBS_FOR_EACH_TRIAL).max(1), explores);
+        let machines = session.machines.left().count();
+        let proposals = tuner.search.propose((settings.jobs / JOBS_FOR_EACH_TRIAL).max(machines), explores);
         if proposals.is_empty() {
             break;
         }
         let files = tuner.build_all(&proposals, &Purpose::TimingKernels)?;
-        let span = began.elapsed().mul_f64(TIMING_SHARE / files.len() as f64);
-        for (picks, file) in proposals.iter().zip(files) {
-            settings.check_stop()?;
-            if start.elapsed() > session.budget {
-                break;
-            }
-            let ratios = tuner.checked(file)?.ratios(&mut tuner.baseline, &tuner.feed, span)?;
-            tuner.search.learn(picks, &ratios);
+        let span = began.elapsed().mul_f64(TIMING_SHARE / files.len().div_ceil(machines) as f64);
+        for (trial, ratios) in tuner.time_all(files, span, &|| start.elapsed() > session.budget)? {
+            tuner.search.learn(&proposals[trial], &ratios);
         }
         tuner.record(tuner.search.winners())?;
         round = began.elapsed();
@@ -146,7 +154,11 @@ struct Tuner<'a> {
     session: &'a Session<'a>,
     decisions: Vec<Decision>,
     search: Search,
-    baseline: Trial,
+    /// The engine that each trial is timed beside, and its copy on each machine that has needed one.
+    baseline: EngineFile,
+    baselines: Vec<Mutex<Option<Trial>>>,
+    /// Its name in the records.
+    device: String,
     feed: Vec<(String, Tensor)>,
     expected: Vec<Tensor>,
     /// What the records say now.
@@ -157,13 +169,19 @@ impl<'a> Tuner<'a> {
     fn new(session: &'a Session<'a>, file: EngineFile, decisions: Vec<Decision>) -> Result<Self> {
         let mut feed: Vec<_> = session.examples.clone().into_iter().collect();
         crate::make_up_missing(&file, &mut feed)?;
-        let mut baseline = Trial::new((session.load)(file)?, &decisions);
-        let expected = baseline.outputs(&feed).map_err(|error| error.within("tuning"))?;
+        let mut baselines = Vec::from_iter((0..session.machines.count()).map(|_| Mutex::default()));
+        let (expected, seconds, device) = session.machines.on_one(|machine| {
+            let mut trial = Trial::new(session.machines.load(machine, file.clone())?, &decisions);
+            let expected = trial.outputs(&feed).map_err(|error| error.within("tuning"))?;
+            let found = (expected, trial.seconds(&feed)?, trial.engine.device_name());
+            baselines[machine] = Some(trial).into();
+            Ok(found)
+        })??;
         let recorded: Picks = decisions.iter().map(|decision| session.settings.choices.pick(decision)).collect();
-        let problems = decisions.iter().cloned().zip(&recorded).zip(baseline.seconds(&feed)?);
+        let problems = decisions.iter().cloned().zip(&recorded).zip(seconds);
         let search =
             Search::new(problems.map(|((decision, &start), time)| Problem::new(decision, start, time)).collect());
-        Ok(Self { session, decisions, search, baseline, feed, expected, recorded })
+        Ok(Self { session, decisions, search, baseline: file, baselines, device, feed, expected, recorded })
     }
 
     fn build_all(&self, proposals: &[Picks], purpose: &Purpose) -> Result<Vec<EngineFile>> {
@@ -182,10 +200,62 @@ impl<'a> Tuner<'a> {
         })
     }
 
+    fn load(&self, machine: usize, file: &EngineFile) -> Result<Trial> {
+        Ok(Trial::new(self.session.machines.load(machine, file.clone())?, &self.decisions))
+    }
+
     /// Loads a trial, and refuses one that gives another answer.
-    fn checked(&self, file: EngineFile) -> Result<Trial> {
-        let mut trial = Trial::new((self.session.load)(file)?, &self.decisions);
+    fn checked(&self, machine: usize, file: &EngineFile) -> Result<Trial> {
+        let mut trial = self.load(machine, file)?;
         self.session.check(&mut trial, &self.feed, &self.expected).map(|()| trial)
+    }
+
+    /// Each machine takes the next trial when it is free. Gives the ratios of those that were timed, by their positions.
+    fn time_all(
+        &self,
+        files: Vec<EngineFile>,
+        span: Duration,
+        is_late: &(dyn Fn() -> bool + Sync),
+    ) -> Result<Vec<(usize, Vec<f64>)>> {
+        let (machines, waiting) = (self.session.machines, Mutex::new(Vec::from_iter((0..files.len()).rev())));
+        let waiting = || waiting.lock().expect("timing does not panic");
+        let next = || waiting().pop().filter(|_| !is_late());
+        let work = |machine: usize| -> Result<Vec<_>> {
+            let mut timed = Vec::new();
+            while let Some(trial) = next() {
+                match machines.judge(machine, self.time(machine, &files[trial], span))? {
+                    Ok(ratios) => timed.push((trial, ratios)),
+                    Err(Setback::Crashed(crash)) => machines.warn("tuning passes over a candidate", &crash),
+                    Err(Setback::Lost) => {
+                        waiting().push(trial);
+                        break;
+                    }
+                }
+            }
+            Ok(timed)
+        };
+        let mut timed = Vec::new();
+        // The others may have stopped by the time that a machine is lost.
+        while !waiting().is_empty() {
+            let parts = std::thread::scope(|scope| {
+                let threads: Vec<_> = machines.left().map(|machine| scope.spawn(move || work(machine))).collect();
+                threads
+                    .into_iter()
+                    .map(|thread| thread.join().expect("timing does not panic"))
+                    .collect::<Result<Vec<_>>>()
+            })?;
+            timed.extend(parts.into_iter().flatten());
+        }
+        Ok(timed)
+    }
+
+    /// After a failure the machine has no baseline, since that may be what has crashed.
+    fn time(&self, machine: usize, file: &EngineFile, span: Duration) -> Result<Vec<f64>> {
+        let mut kept = self.baselines[machine].lock().expect("timing does not panic");
+        let mut baseline = kept.take().map_or_else(|| self.load(machine, &self.baseline), Ok)?;
+        let ratios = self.checked(machine, file)?.ratios(&mut baseline, &self.feed, span)?;
+        *kept = Some(baseline);
+        Ok(ratios)
     }
 
     fn record(&mut self, picks: Picks) -> Result<()> {
@@ -196,7 +266,7 @@ impl<'a> Tuner<'a> {
             microseconds: 1e6 * problem.seconds * if pick == problem.start { 1.0 } else { problem.winner().1 },
         };
         let records: Vec<_> = changed.map(record).collect();
-        self.session.records.append(&records, &self.baseline.engine.device_name())?;
+        self.session.records.append(&records, &self.device)?;
         self.recorded = picks;
         Ok(())
     }
@@ -207,9 +277,14 @@ impl<'a> Tuner<'a> {
         if self.recorded == starts {
             return Ok(());
         }
-        let mut files = self.build_all(&[self.recorded.clone(), starts.clone()], &Purpose::Use)?;
-        let (mut tuned, mut untuned) = (self.checked(files.remove(0))?, self.checked(files.remove(0))?);
-        let is_faster = tuned.whole_ratio(&mut untuned, &self.feed, span)? < 1.0;
+        let (files, machines) =
+            (self.build_all(&[self.recorded.clone(), starts.clone()], &Purpose::Use)?, self.session.machines);
+        let ratio = machines.on_one(|machine| {
+            let (mut tuned, mut untuned) = (self.checked(machine, &files[0])?, self.checked(machine, &files[1])?);
+            tuned.whole_ratio(&mut untuned, &self.feed, span)
+        })?;
+        let ratio = ratio.inspect_err(|crash| machines.warn("tuning leaves the kernels as they were", crash));
+        let is_faster = ratio.is_ok_and(|ratio| ratio < 1.0);
         if is_faster { Ok(()) } else { self.record(starts) }
     }
 }

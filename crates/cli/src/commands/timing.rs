@@ -15,6 +15,8 @@ const WARM_UP: Span = Span { runs: 2, time: Duration::from_millis(200) };
 const DEFAULT: Span = Span { runs: 10, time: Duration::from_secs(2) };
 /// How many runs a GPU is given at once.
 const GPU_BURST: u32 = 50;
+/// The same for another machine's CPU, whose threads fall asleep between requests.
+const REMOTE_BURST: u32 = 10;
 
 #[derive(clap::Args)]
 #[group(id = "timed")]
@@ -85,7 +87,8 @@ impl Subject {
 
     /// The milliseconds of each run.
     pub fn time(&mut self, span: Span) -> Result<Vec<f64>> {
-        let burst = if self.engine.is_on_gpu() { GPU_BURST } else { 1 };
+        let on_cpu = if self.engine.is_remote() { REMOTE_BURST } else { 1 };
+        let burst = if self.engine.is_on_gpu() { GPU_BURST } else { on_cpu };
         let bursts = Span { runs: span.runs.div_ceil(burst), ..span };
         let times = bursts.repeat(|| self.context.time_runs(&self.feed, burst as usize))?;
         let most = if span.time.is_zero() { span.runs as usize } else { usize::MAX };

@@ -10,6 +10,8 @@ mod locate;
 mod models;
 mod precision;
 mod refit;
+#[cfg(feature = "remote")]
+mod remote;
 mod report;
 mod sandbox;
 mod schedules;

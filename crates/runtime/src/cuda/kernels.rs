@@ -43,7 +43,7 @@ impl Function {
 }
 
 /// What a launch takes of a multiprocessor.
-#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Footprint {
     /// For each thread.
     pub registers: u32,

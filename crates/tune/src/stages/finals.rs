@@ -56,7 +56,8 @@ impl Scheduler<'_> {
 
     /// Gives the winner, and the microseconds of each. All must give the first's answer.
     pub(super) fn race(&mut self, entries: &[Entry]) -> Result<(usize, Vec<f64>)> {
-        let load = |entry: &Entry| Ok(Trial::new((self.session.load)(entry.built.file.clone())?, &[]));
+        let load =
+            |entry: &Entry| Ok(Trial::new(self.session.machines.load(self.machine, entry.built.file.clone())?, &[]));
         let mut trials = entries.iter().map(load).collect::<Result<Vec<_>>>()?;
         let _turn = self.budget.take_turn(self.session.cache()?)?;
         let expected = trials[0].outputs(&self.feed)?;

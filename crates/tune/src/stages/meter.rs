@@ -42,7 +42,7 @@ impl Clock for Rig {
     }
 
     fn sharing(&self) -> Sharing {
-        self.engine().card().map_or(Sharing::Threads(self.engine().threads()), |_| Sharing::Card)
+        if self.engine().is_on_gpu() { Sharing::Card } else { Sharing::Threads(self.engine().threads()) }
     }
 }
 

@@ -47,6 +47,7 @@ struct Built {
 
 struct Scheduler<'a> {
     session: &'a Session<'a>,
+    machine: usize,
     choices: &'a Choices,
     families: Vec<Family>,
     feed: Vec<(String, Tensor)>,
@@ -57,12 +58,12 @@ struct Scheduler<'a> {
 }
 
 /// Gives the time that it took, apart from waiting for the device.
-pub(crate) fn search(session: &Session, length: Duration) -> Result<Duration> {
+pub(crate) fn search(session: &Session, machine: usize, length: Duration) -> Result<Duration> {
     let choices = &session.settings.choices;
     let knowledge = Knowledge { latencies: session.records.latencies()?, ..Knowledge::default() };
     let feed = session.examples.clone().into_iter().collect();
     let (families, budget, device) = (Vec::new(), Budget::new(length), String::new());
-    let mut scheduler = Scheduler { session, choices, families, feed, knowledge, budget, device };
+    let mut scheduler = Scheduler { session, machine, choices, families, feed, knowledge, budget, device };
     let has_stages = !matches!(session.settings.target, Target::Portable(..));
     if choices.schedule == Schedule::Search && has_stages && !length.is_zero() {
         scheduler.run()?;
@@ -148,7 +149,7 @@ impl Scheduler<'_> {
     /// Lets `measure` time the stages of an engine that was built for that, and keeps the latencies in the records.
     fn measure<T>(&mut self, probe: Built, measure: impl FnOnce(&mut Meter, &Budget) -> Result<T>) -> Result<T> {
         (self.session.settings.report)(self.budget.progress());
-        let engine = (self.session.load)(probe.file)?;
+        let engine = self.session.machines.load(self.machine, probe.file)?;
         let (_turn, device) = (self.budget.take_turn(self.session.cache()?)?, engine.device_name());
         let mut rig = Rig::new(engine, &self.feed).map_err(|error| error.within("timing stages"))?;
         let found = measure(&mut Meter::new(&probe.survey, &mut rig, &mut self.knowledge), &self.budget)?;
