@@ -168,11 +168,12 @@ impl Merge<'_> {
     }
 
     fn sort_tiles(&self, shop: &Shop, sides: Option<&[Vec<Store>; 2]>) -> Result<()> {
-        let crew = Crew { grain: shop.grain(&self.tiles(), 4 * self.span as i64), ..self.crew() };
+        let grain = match self.marks {
+            Some(_) => (self.tiles().usual() / (4 * shop.breadth())).clamp(1, 8),
+            None => shop.grain(&self.tiles(), 4 * self.span as i64),
+        };
         let precedes: Precedes = &|k, a, b| precedes(k, self.sorting.order, a, b);
-        let is_needed =
-            |w: &Worker| self.marks.map_or(Val::boolean(true), |all| all.tile_has_long_segments(w, &w.unit));
-        shop.launch_if("tiles", &self.tiles(), crew, is_needed, |w| {
+        let sort = |w: &Worker| {
             let (k, first) = (w.k, &w.unit * self.span);
             let count = match self.total.is_multiple_of(self.span as i64) {
                 true => self.span.into(),
@@ -211,6 +212,11 @@ impl Merge<'_> {
                 k.when(!(self.is_sorted(&head) & in_head | self.is_sorted(&tail) & in_tail), || {
                     store(w, sides, &moves, &position, &runs.get(&(&sorted + at)));
                 });
+            });
+        };
+        shop.launch("tiles", &self.tiles(), Crew { grain, ..self.crew() }, |w| {
+            w.k.when(self.marks.map_or(Val::boolean(true), |marks| marks.tile_has_long_segments(w, &w.unit)), || {
+                sort(w)
             });
         })
     }

@@ -38,8 +38,8 @@ impl Segments {
         let marks = length.ceil_div(HINT_SPACING) + 1;
         let hints = shop.temporary(counter_for(&count), &marks);
         let segments = Self { offsets, count: count.clone(), length: length.clone(), hints };
-        shop.for_each("offsets", &(&count + 1).at_least(&marks), |w| {
-            let (k, at) = (w.k, &w.unit);
+        let check = |w: &Worker, at: &Expr| {
+            let k = w.k;
             k.when(Val::index_below(at, &count + 1), || {
                 let [own, next] = [at.clone(), (at + 1).at_most(&count)].map(|at| segments.offset(w, &at, DType::I64));
                 let (is_first, is_last) = (Val::index_below(at, 1), !Val::index_below(at, &count));
@@ -57,7 +57,12 @@ impl Segments {
                 let [first, last] = [Expr::ZERO, &count - 1].map(|bound| Val::index(bound).cast(hints.dtype));
                 hints.store(w.site, at, &segments.search(w, &position, first, last));
             });
-        })?;
+        };
+        // A GPU would take longer to start a thread for each of very many offsets than to read them.
+        let all = (&count + 1).at_least(&marks);
+        let turns = shop.gpu.map_or(1, |_| (all.usual() / (256 * shop.breadth())).clamp(1, 8));
+        let units = all.ceil_div(turns);
+        shop.for_each("offsets", &units, |w| w.k.repeat(turns, |turn| check(w, &(turn * &units + &w.unit))))?;
         Ok(segments)
     }
 

@@ -7,6 +7,7 @@ use super::shop::{Crew, Shop, Store, Worker, constant, counter_for};
 use super::sort::Sorting;
 use crate::collective::{Slice, word_for};
 use graph::Order;
+use hardware::Gpu;
 use kernel::{Builder, Lanes, Val};
 use tensor::{DType, Expr, Result};
 
@@ -96,7 +97,11 @@ impl Short<'_> {
             let has_short = k.keep(window.kinds.load(HAS_SHORT, DType::U32).ne(0_i64));
             k.when(has_short.clone(), || self.load_keys(&window));
             team.sync();
-            k.when(has_short, || w.spread(&window.count, self.span, |at| self.place(&window, at, word)));
+            k.when(has_short, || {
+                w.spread(&window.count, self.span, |at| {
+                    self.place(&window, at, word, shop.gpu.is_some_and(Gpu::is_cuda))
+                })
+            });
         })?;
         Ok(Some(Marks(marks)))
     }
@@ -161,7 +166,7 @@ impl Short<'_> {
         }
     }
 
-    fn place(&self, Window { w, first, keys, bounds, .. }: &Window, at: &Expr, word: DType) {
+    fn place(&self, Window { w, first, keys, bounds, .. }: &Window, at: &Expr, word: DType, is_cuda: bool) {
         let (k, Sorting { length, source, results, .. }) = (w.k, self.sorting);
         let both = bounds.load(at, DType::I32);
         k.when(both.ne(0_i64), || {
@@ -169,7 +174,7 @@ impl Short<'_> {
             let item: Vec<_> = item.into_iter().map(|field| k.keep(field)).collect();
             let segment = [&both & 0xffff_i64, &both >> 16_i64].map(|bound| k.keep(bound));
             let key = |place: &Val| keys.load(k.index_of(place.clone(), 0, self.places() - 1), word);
-            let target = sorted_place(k, &key, &k.keep(Val::index(at + LONGEST).cast(DType::I32)), segment);
+            let target = sorted_place(k, &key, &k.keep(Val::index(at + LONGEST).cast(DType::I32)), segment, is_cuda);
             let position = k.keep_within(first + k.index_of(target, 0, self.places() - 1) - LONGEST, length);
             for (result, field) in results.iter().zip(&item) {
                 result.iter().for_each(|to| to.store(w.site, &position, field));
@@ -182,7 +187,7 @@ impl Short<'_> {
 ///
 /// One comparison serves each key: an earlier one precedes if it is below `own + 1`, and a later one if below `own`. Keys
 /// go by whole steps that end or start at the item, so the limit changes only between steps.
-fn sorted_place(k: &Builder, key: &dyn Fn(&Val) -> Val, place: &Val, [start, end]: [Val; 2]) -> Val {
+fn sorted_place(k: &Builder, key: &dyn Fn(&Val) -> Val, place: &Val, [start, end]: [Val; 2], is_cuda: bool) -> Val {
     let own = key(place);
     let above = k.keep(&own + 1_i64);
     // No key is below the limit that wraps around, but all earlier ones precede the greatest key.
@@ -200,7 +205,13 @@ fn sorted_place(k: &Builder, key: &dyn Fn(&Val) -> Val, place: &Val, [start, end
     pass_the_item();
     let last_step = k.keep(&end - STEP);
     k.repeat_while(next.le(&last_step), || {
-        (0..STEP).for_each(|nth| count(key(&(&*next + nth)).lt(&*limit)));
+        for other in (0..STEP).map(|nth| key(&(&*next + nth))) {
+            // NVIDIA's compiler adds a borrow in fewer instructions than a condition.
+            match is_cuda && own.dtype() == DType::U32 {
+                true => count(-((other.cast(DType::I64) - limit.cast(DType::I64)) >> 32_i64).cast(DType::I32)),
+                false => count(other.lt(&*limit)),
+            }
+        }
         k.set(&next, &*next + STEP);
         pass_the_item();
     });
