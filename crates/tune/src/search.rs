@@ -8,6 +8,11 @@ use std::collections::BTreeMap;
 const MARGIN: f64 = 0.985;
 /// One timing may be luck.
 const CONFIRMING: usize = 2;
+/// A kernel's time depends on its neighbours, which differ from trial to trial. So the best few that are within this
+/// factor of the best are timed again, until each has enough timings.
+const CONTENDING: f64 = 1.1;
+const CONTENDERS: usize = 6;
+const ENOUGH_TIMINGS: usize = 5;
 /// One in so many new candidates is chosen against the estimates.
 const BOLD_EVERY: usize = 3;
 
@@ -21,6 +26,8 @@ pub(crate) struct Problem {
     pub seconds: f64,
     /// For each candidate that has been given out, its times as multiples of the starting one's.
     ratios: BTreeMap<usize, Vec<f64>>,
+    /// The contenders that the present round times.
+    pending: Vec<usize>,
 }
 
 pub(crate) struct Search {
@@ -30,7 +37,7 @@ pub(crate) struct Search {
 
 impl Problem {
     pub fn new(decision: Decision, start: usize, seconds: f64) -> Self {
-        Self { decision, start, seconds, ratios: BTreeMap::from([(start, vec![1.0; CONFIRMING])]) }
+        Self { decision, start, seconds, ratios: BTreeMap::from([(start, vec![1.0; CONFIRMING])]), pending: Vec::new() }
     }
 
     fn timed(&self, least: usize) -> impl Iterator<Item = (usize, f64)> {
@@ -41,6 +48,22 @@ impl Problem {
     fn best(&self, least: usize) -> (usize, f64) {
         let challengers = self.timed(least).filter(|&(_, ratio)| ratio < MARGIN);
         challengers.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((self.start, 1.0))
+    }
+
+    /// The contender that has the fewest timings, unless all have enough.
+    fn contender(&self) -> Option<usize> {
+        let mut all: Vec<_> = self.timed(1).collect();
+        all.sort_by(|a, b| a.1.total_cmp(&b.1));
+        let near = all
+            .iter()
+            .take(CONTENDERS)
+            .filter(|&&(candidate, ratio)| candidate != self.start && ratio < CONTENDING * all[0].1);
+        let timings = |candidate: &usize| {
+            self.ratios[candidate].len() + self.pending.iter().filter(|&own| own == candidate).count()
+        };
+        near.map(|&(candidate, _)| candidate)
+            .filter(|candidate| timings(candidate) < ENOUGH_TIMINGS)
+            .min_by_key(timings)
     }
 
     /// With its time as a multiple of the starting candidate's.
@@ -58,12 +81,13 @@ impl Search {
         self.problems.iter().map(|problem| problem.winner().0).collect()
     }
 
-    /// Up to `count` trials; none once there is nothing left to learn. Unless it `explores`, they only confirm.
+    /// Up to `count` trials; none once there is nothing left to learn. Unless it `explores`, they try nothing new.
     pub fn propose(&mut self, count: usize, explores: bool) -> Vec<Picks> {
         let samples = self.problems.iter().enumerate().flat_map(|(number, problem)| {
             problem.timed(1).map(move |(candidate, ratio)| (number, &problem.decision.candidates[candidate], ratio))
         });
         let learner = Learner::fit(&samples.collect::<Vec<_>>());
+        self.problems.iter_mut().for_each(|problem| problem.pending.clear());
         (0..count).map_while(|position| self.next_trial(&learner, position == 0, explores)).collect()
     }
 
@@ -71,7 +95,7 @@ impl Search {
         self.rounds += 1;
         let is_open = |problem: &&Problem| problem.ratios.len() < problem.decision.candidates.len();
         let longest = self.problems.iter().filter(is_open).map(|problem| problem.seconds).fold(0.0, f64::max);
-        let mut picks = self.winners();
+        let (mut picks, mut is_worthwhile) = (self.winners(), false);
         for (number, (problem, pick)) in self.problems.iter_mut().zip(&mut picks).enumerate() {
             // Compiling is what a trial costs, so a problem gets new candidates as its share of the time deserves.
             let deserved = self.rounds as f64 * (4.0 * problem.seconds / longest).min(1.0);
@@ -89,9 +113,12 @@ impl Search {
             {
                 problem.ratios.insert(candidate, Vec::new());
                 *pick = candidate;
+            } else if let Some(contender) = problem.contender().filter(|_| !explores || !is_open(&&*problem)) {
+                problem.pending.push(contender);
+                (*pick, is_worthwhile) = (contender, true);
             }
         }
-        (picks != self.winners()).then_some(picks)
+        (is_worthwhile || picks != self.winners()).then_some(picks)
     }
 
     /// Takes each problem's time in a trial, as a multiple of its starting time.
@@ -146,6 +173,18 @@ mod tests {
         assert_eq!(search.winners(), [0]);
         assert_eq!(search.propose(1, false), std::slice::from_ref(&picks));
         search.learn(&picks, &[1.1]);
-        assert_eq!((search.winners(), search.propose(1, false)), (vec![0], Vec::new()));
+        assert_eq!(search.winners(), [0]);
+    }
+
+    #[test]
+    fn one_unlucky_timing_loses_nothing() {
+        let mut search = Search::new(vec![problem(1.0).0]);
+        let trials = search.propose(2, true);
+        search.learn(&trials[0], &[0.95]);
+        search.learn(&trials[1], &[1.0]);
+        while let [picks] = &search.propose(1, false)[..] {
+            search.learn(picks, &[if *picks == trials[1] { 0.9 } else { 0.95 }]);
+        }
+        assert_eq!(search.winners(), trials[1]);
     }
 }

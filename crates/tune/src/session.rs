@@ -22,6 +22,8 @@ const JOBS_FOR_EACH_TRIAL: usize = 3;
 const TIMING_SHARE: f64 = 0.3;
 /// The rounds that are kept for confirming the last finds, and for the check of the whole.
 const CLOSING_ROUNDS: u32 = 2;
+/// The rest of the budget goes to timing the best candidates again.
+const EXPLORING_SHARE: f64 = 0.7;
 
 pub struct Session<'a> {
     pub graph: &'a Graph,
@@ -133,7 +135,8 @@ fn tune_kernels(session: &Session) -> Result<()> {
     let mut round = Duration::ZERO;
     while start.elapsed() + round < session.budget {
         report();
-        let (began, explores) = (Instant::now(), start.elapsed() + round * (1 + CLOSING_ROUNDS) < session.budget);
+        let closing = (round * (1 + CLOSING_ROUNDS)).max(session.budget.mul_f64(1.0 - EXPLORING_SHARE));
+        let (began, explores) = (Instant::now(), start.elapsed() + closing < session.budget);
         let machines = session.machines.left().count();
         let proposals = tuner.search.propose((settings.jobs / JOBS_FOR_EACH_TRIAL).max(machines), explores);
         if proposals.is_empty() {
