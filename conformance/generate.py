@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from onnx.backend.test.case.node import collect_testcases
@@ -21,6 +22,13 @@ def exact_inverse_transform(signal: np.ndarray) -> np.ndarray:
     return np.stack([result.real, result.imag], axis=-1).astype(signal.dtype)
 
 
+def corrected(case: Any) -> Any:
+    """A test's data sets."""
+    if case.name not in INEXACT:
+        return case.data_sets
+    return [(inputs, [exact_inverse_transform(np.asarray(inputs[0]))]) for inputs, _ in case.data_sets]
+
+
 def generate(folder: Path) -> None:
     """The folder appears whole or not at all."""
     with warnings.catch_warnings():
@@ -31,8 +39,5 @@ def generate(folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
         pending = Path(temporary) / "tests"
         for case in cases:
-            data_sets = case.data_sets
-            if case.name in INEXACT:
-                data_sets = [(inputs, [exact_inverse_transform(np.asarray(inputs[0]))]) for inputs, _ in data_sets]
-            write_case(pending / case.name, case.model, data_sets, case.rtol, case.atol)
+            write_case(pending / case.name, case.model, corrected(case), case.rtol, case.atol)
         pending.rename(folder)

@@ -17,7 +17,7 @@ mod scheduling;
 mod text;
 
 use clap::{Parser, Subcommand};
-use commands::{bench, build, check, devices, generate, inspect, kernels, profile, refit, run, shell, verify};
+use commands::{bench, build, check, devices, generate, inspect, kernels, profile, refit, run, serve, shell, verify};
 pub use launcher::Launcher;
 use std::ffi::OsString;
 use std::io::Write;
@@ -56,6 +56,8 @@ enum Command {
     #[cfg(feature = "remote")]
     #[command(subcommand)]
     Remote(remote::Command),
+    /// Answer requests for inference and for text over HTTP and gRPC
+    Serve(serve::Args),
     /// Show what this machine offers
     Devices(devices::Args),
     /// Print the script that completes this command in a shell
@@ -97,6 +99,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, launcher: &Launcher) 
         Command::Generate(args) => generate::main(&args),
         #[cfg(feature = "remote")]
         Command::Remote(command) => remotes::main(&command, launcher),
+        Command::Serve(args) => serve::main(&args),
         Command::Devices(args) => devices::main(&args, launcher),
         Command::Completions(args) => shell::completions(&args),
         Command::Manual(args) => shell::manual(&args),

@@ -11,6 +11,11 @@ mod locate;
 pub mod profile;
 pub mod refit;
 pub mod run;
+#[cfg(feature = "serve")]
+pub mod serve;
+#[cfg(not(feature = "serve"))]
+#[path = "serve_absent.rs"]
+pub mod serve;
 pub mod shell;
 #[cfg(feature = "simulator")]
 mod simulate;

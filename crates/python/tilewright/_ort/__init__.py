@@ -1,0 +1,1 @@
+"""The calls that users of ONNX Runtime make."""
