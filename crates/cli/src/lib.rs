@@ -17,7 +17,9 @@ mod scheduling;
 mod text;
 
 use clap::{Parser, Subcommand};
-use commands::{bench, build, check, devices, generate, inspect, kernels, profile, refit, run, serve, shell, verify};
+use commands::{
+    bench, build, check, devices, export, generate, inspect, kernels, profile, refit, run, serve, shell, verify,
+};
 pub use launcher::Launcher;
 use std::ffi::OsString;
 use std::io::Write;
@@ -58,6 +60,8 @@ enum Command {
     Remote(remote::Command),
     /// Answer requests for inference and for text over HTTP and gRPC
     Serve(serve::Args),
+    /// Write a model as a static library, or as a JavaScript module with WebAssembly and WebGPU
+    Export(export::Args),
     /// Show what this machine offers
     Devices(devices::Args),
     /// Print the script that completes this command in a shell
@@ -100,6 +104,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, launcher: &Launcher) 
         #[cfg(feature = "remote")]
         Command::Remote(command) => remotes::main(&command, launcher),
         Command::Serve(args) => serve::main(&args),
+        Command::Export(args) => export::main(&args),
         Command::Devices(args) => devices::main(&args, launcher),
         Command::Completions(args) => shell::completions(&args),
         Command::Manual(args) => shell::manual(&args),

@@ -41,7 +41,7 @@ enum Tuning {
 
 fn architectures() -> impl Iterator<Item = &'static str> {
     let gpus = Gpu::ALL.iter().chain(Api::ALL.into_iter().flat_map(Api::architectures));
-    Cpu::ALL.iter().map(|cpu| cpu.name).chain(gpus.map(|gpu| gpu.name))
+    Cpu::ALL.iter().chain([&Cpu::WASM]).map(|cpu| cpu.name).chain(gpus.map(|gpu| gpu.name))
 }
 
 #[derive(clap::Args)]

@@ -7,6 +7,7 @@ use std::env::consts::ARCH;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use tempfile::TempDir;
 use tensor::{Error, Result};
 
 /// What every shared object holds beside its kernels.
@@ -23,6 +24,12 @@ const GCC_FLAGS: &str = "-fno-tree-loop-distribute-patterns -fno-tree-loop-im -f
 const GCC_X86_FLAGS: &str = "-mno-avx256-split-unaligned-load -mno-avx256-split-unaligned-store";
 const ELF_LINK_FLAGS: &str = "-shared -nostdlib -Wl,-z,defs,-z,noexecstack,--build-id=none -lgcc";
 const APPLE_LINK_FLAGS: &str = "-dynamiclib";
+const WASM_FLAGS: &str = "-fno-pic -msimd128 -mbulk-memory -mnontrapping-fptoint -msign-ext";
+/// The stack comes first so that its overflow traps.
+const WASM_LINK_FLAGS: &str =
+    "-nostdlib -Wl,--no-entry,--export=__heap_base,--stack-first,-z,stack-size=1048576,--strip-all";
+/// The versions of clang that distributions install without a plain `clang`.
+const CLANG_VERSIONS: std::ops::RangeInclusive<u32> = 16..=24;
 
 /// A gcc or clang that makes code for one instruction set.
 pub struct CCompiler {
@@ -39,10 +46,25 @@ pub struct CCompiler {
 impl CCompiler {
     /// Takes the compiler that `CC` names, or else the first of the usual names that is installed.
     pub fn find(cpu: &Cpu) -> Result<Self> {
-        if let Some(command) = std::env::var("CC").ok().filter(|command| !command.trim().is_empty()) {
+        Self::named(None, cpu)
+    }
+
+    /// The command comes before `CC`.
+    pub fn named(command: Option<&str>, cpu: &Cpu) -> Result<Self> {
+        let option = if command.is_some() { "--cc" } else { "CC" };
+        let command = command.map(String::from).or_else(|| std::env::var("CC").ok());
+        if let Some(command) = command.filter(|command| !command.trim().is_empty()) {
             return Self::probe(&command, cpu).map_err(|cause| {
-                Error::environment(format!("cannot use the C compiler {command:?} that CC names: {cause}"))
-                    .help(format!("set CC to a gcc or clang for {}, or unset it", cpu.family))
+                Error::environment(format!("cannot use the C compiler {command:?} that {option} names: {cause}"))
+                    .help(format!("set {option} to a gcc or clang for {}, or unset it", cpu.family))
+            });
+        }
+        if *cpu == Cpu::WASM {
+            let mut names =
+                ["clang".into()].into_iter().chain(CLANG_VERSIONS.rev().map(|version| format!("clang-{version}")));
+            return names.find_map(|name| Self::probe(&name, cpu).ok()).ok_or_else(|| {
+                Error::environment("WebAssembly needs clang, and none was found")
+                    .help("install clang and lld, or name a clang with `--cc`")
             });
         }
         let cross = format!("{}-linux-gnu-gcc", cpu.family);
@@ -79,6 +101,10 @@ impl CCompiler {
             jobs: hardware::available_threads(),
         };
         compiler.version = output_of(compiler.command().arg("--version"))?;
+        if *cpu == Cpu::WASM && compiler.version.contains("clang") {
+            compiler.arguments.push("--target=wasm32".into());
+            compiler.link_flags = WASM_LINK_FLAGS;
+        }
         let machine = output_of(compiler.command().arg("-dumpmachine"))?;
         if !machine.replace("arm64", "aarch64").replace("amd64", "x86_64").starts_with(cpu.family) {
             return Err(format!("it makes code for {}, not for {}", machine.trim(), cpu.family));
@@ -105,19 +131,77 @@ impl CCompiler {
         store: Option<&dyn ObjectStore>,
         on_compiled: &(dyn Fn() + Sync),
     ) -> Result<Vec<u8>> {
+        let folder = self.objects(sources, &[SUPPORT], store, on_compiled)?;
+        self.link(folder.path())
+    }
+
+    /// Like [`Self::shared_object`]. The module exports the functions that ask for it, and its memory.
+    pub fn wasm_module(
+        &self,
+        sources: &[&str],
+        store: Option<&dyn ObjectStore>,
+        on_compiled: &(dyn Fn() + Sync),
+    ) -> Result<Vec<u8>> {
+        self.shared_object(sources, store, on_compiled).map_err(|error| {
+            match error.message().contains("wasm-ld\" doesn't exist") {
+                true => error.help("install lld, in the version of clang"),
+                false => error,
+            }
+        })
+    }
+
+    /// A static library of the sources, and of `bytes` under a hidden symbol. It leaves `memcpy` and `memset` to the program.
+    pub fn archive(
+        &self,
+        sources: &[&str],
+        (symbol, bytes): (&str, &[u8]),
+        alignment: usize,
+        store: Option<&dyn ObjectStore>,
+        on_compiled: &(dyn Fn() + Sync),
+    ) -> Result<Vec<u8>> {
+        if self.link_flags != ELF_LINK_FLAGS {
+            return Err(Error::unsupported(format!("{} does not make ELF objects", self.version()))
+                .help("name a compiler for Linux or for bare metal with `--cc`"));
+        }
+        let folder = self.objects(sources, &[], store, on_compiled)?;
+        let folder = folder.path();
+        write(&folder.join("data"), bytes)?;
+        let directives = format!(
+            r#".pushsection .rodata; .balign {alignment}; .globl {symbol}; .hidden {symbol}; {symbol}: .incbin \"data\"; .popsection"#
+        );
+        self.object(&format!("__asm__(\"{directives}\");"), &folder.join("data.o"), None)?;
+        let program =
+            output_of(self.command().arg("-print-prog-name=ar")).map_or("ar".into(), |name| name.trim().to_owned());
+        output_of(Command::new(&program).current_dir(folder).args(["rcsD", "all.a", "@objects", "data.o"])).map_err(
+            |log| {
+                Error::environment(format!("cannot make a library with {program}: {log}"))
+                    .help("install the compiler's binutils")
+            },
+        )?;
+        read(&folder.join("all.a"))
+    }
+
+    /// A folder in which the file `objects` lists those of the sources and of `more`.
+    fn objects(
+        &self,
+        sources: &[&str],
+        more: &[&str],
+        store: Option<&dyn ObjectStore>,
+        on_compiled: &(dyn Fn() + Sync),
+    ) -> Result<TempDir> {
         let folder = tempfile::tempdir().map_err(|error| {
             Error::io("make a folder in", &std::env::temp_dir(), error).help("set TMPDIR to a writable folder")
         })?;
-        let folder = folder.path();
-        let all = [sources, &[SUPPORT]].concat();
+        let all = [sources, more].concat();
         compile_each(&all, self.jobs, |position, source| {
-            self.object(source, &folder.join(format!("{position}.o")), store)?;
+            self.object(source, &folder.path().join(format!("{position}.o")), store)?;
             if position < sources.len() {
                 on_compiled();
             }
             Ok(())
         })?;
-        self.link(folder, all.len())
+        let list: String = (0..all.len()).map(|position| format!("{position}.o\n")).collect();
+        write(&folder.path().join("objects"), list.as_bytes()).map(|()| folder)
     }
 
     fn object(&self, source: &str, path: &Path, store: Option<&dyn ObjectStore>) -> Result<()> {
@@ -130,14 +214,13 @@ impl CCompiler {
         write(&source_path, source.as_bytes())?;
         let input = File::open(&source_path).map_err(|error| Error::io("read", &source_path, error))?;
         let mut command = self.command();
-        command.args(&self.flags).args(["-c", "-x", "c", "-", "-o"]).arg(path).stdin(input);
+        command.current_dir(path.parent().unwrap_or(path)).args(&self.flags).args(["-c", "-x", "c", "-", "-o"]);
+        command.arg(path.file_name().unwrap_or_default()).stdin(input);
         output_of(&mut command).map_err(|log| self.failure("compile a kernel", &log))?;
         store.map_or(Ok(()), |store| store.put(&key, &read(path)?))
     }
 
-    fn link(&self, folder: &Path, objects: usize) -> Result<Vec<u8>> {
-        let list: String = (0..objects).map(|position| format!("{position}.o\n")).collect();
-        write(&folder.join("objects"), list.as_bytes())?;
+    fn link(&self, folder: &Path) -> Result<Vec<u8>> {
         let mut command = self.command();
         command.current_dir(folder).args(["@objects", "-o", "kernels.so"]).args(self.link_flags.split(' '));
         output_of(&mut command).map_err(|log| self.failure("link the kernels", &log))?;
@@ -162,6 +245,8 @@ fn instruction_set_flags(cpu: &Cpu) -> Vec<String> {
     if cpu.family == "x86_64" {
         let baseline = ["arch=x86-64", "tune=generic"];
         baseline.iter().chain(cpu.features).map(|option| format!("-m{option}")).collect()
+    } else if *cpu == Cpu::WASM {
+        WASM_FLAGS.split(' ').map(String::from).collect()
     } else {
         let baseline = if cpu.features.is_empty() { "-march=armv8-a" } else { "-march=armv8.2-a" };
         vec![cpu.features.iter().fold(baseline.into(), |flag, feature| format!("{flag}+{feature}"))]

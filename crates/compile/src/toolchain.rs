@@ -45,6 +45,9 @@ impl Toolchain {
                 Err(Error::invalid("only a CUDA engine can carry PTX")
                     .help("add `--target cuda`, or leave out `--ptx`"))
             }
+            Target::Cpu(cpu) if cpu == Cpu::WASM => {
+                Err(Error::invalid("no engine holds WebAssembly").help("use `tilewright export`, or another `--arch`"))
+            }
             Target::Cpu(cpu) => {
                 let mut compiler = CCompiler::find(&cpu)?;
                 compiler.jobs = settings.jobs;

@@ -98,7 +98,10 @@ impl Cpu {
     pub const NEON_DOT: Self =
         Self { name: "neondot", features: &["dotprod"], byte_dots: Some(DType::I8), ..Self::NEON };
 
-    /// Best first within a family.
+    /// WebAssembly with SIMD, which only `export` builds for. An x86 host keeps some of its 16 registers to itself.
+    pub const WASM: Self = Self { name: "wasm32", family: "wasm32", vector_registers: 14, ..Self::NEON };
+
+    /// Those that engines are built for, best first within a family.
     pub const ALL: &[Self] = &[
         Self::AMX,
         Self::AVX512_BF16,

@@ -17,7 +17,7 @@ impl Cpu {
 
     /// Reads a value of `--arch`.
     pub fn from_name(name: &str) -> Result<Self> {
-        Self::ALL.iter().copied().find(|cpu| cpu.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
+        Self::ALL.iter().copied().chain([Self::WASM]).find(|cpu| cpu.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
             Error::invalid(format!("{name:?} is not a CPU architecture")).help(format!("choose one of {}", names()))
         })
     }

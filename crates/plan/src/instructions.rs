@@ -70,6 +70,15 @@ impl Plan {
         self.inputs.iter().flat_map(|port| &port.shape).flat_map(Formula::symbols).collect()
     }
 
+    /// The symbols that steps bind, whose values only a run knows.
+    pub fn step_symbols(&self) -> std::collections::HashSet<SymbolId> {
+        let bound = |action: &Action| match action {
+            Action::ReadBack { symbol, .. } | Action::Define { symbol, .. } => Some(*symbol),
+            _ => None,
+        };
+        self.actions().filter_map(bound).collect()
+    }
+
     /// The outside libraries that it calls.
     pub fn libraries(&self) -> std::collections::BTreeSet<&str> {
         self.launches().filter_map(Launch::external).map(|call| call.library.as_str()).collect()

@@ -81,11 +81,7 @@ pub(crate) struct Program {
 impl Program {
     pub fn new(plan: &Plan) -> Self {
         let mut symbols = vec![Varies::WithShapes; plan.symbols.len()];
-        for action in plan.actions() {
-            if let Action::ReadBack { symbol, .. } | Action::Define { symbol, .. } = action {
-                symbols[*symbol as usize] = Varies::WithSteps;
-            }
-        }
+        plan.step_symbols().into_iter().for_each(|symbol| symbols[symbol as usize] = Varies::WithSteps);
         let mut program = Self { binders: binders(plan), symbols, ..Self::default() };
         program.is_straight = !plan.actions().any(|action| matches!(action, Action::ReadBack { .. }));
         for buffer in &plan.buffers {

@@ -97,14 +97,22 @@ pub fn traced_engine(model: &Model, plan: &Plan, options: &Options) -> Result<(E
 }
 
 /// The plan and the kernels' source that a build would make, for inputs of these usual shapes. It compiles nothing.
-pub fn lower(model: &Model, options: &Options, shapes: BTreeMap<String, Vec<usize>>) -> Result<compile::Lowered> {
+/// With them come the inputs that had to become constants.
+pub fn lower(
+    model: &Model,
+    options: &Options,
+    shapes: BTreeMap<String, Vec<usize>>,
+) -> Result<(compile::Lowered, BTreeMap<String, crate::Tensor>)> {
+    tune_if_asked(model, options)?;
     let (Goal { target, narrow, choices, .. }, mut import_options) = (Goal::new(options)?, import_options(options));
     import_options.examples.extend(shapes);
     let imported = import_with(model, options, import_options)?;
     let narrow = imported.narrow.or(narrow);
     let graph = compile::optimize_choosing(imported.graph, &target, narrow, &choices)?;
     let variants = compile::optimize_variants(&imported.variants, &target, narrow, &choices)?;
-    compile::lower_variants(graph, &variants, &target, &choices)
+    let mut lowered = compile::lower_variants(graph, &variants, &target, &choices)?;
+    lowered.plan.signature = imported.signature;
+    Ok((lowered, imported.options.constants))
 }
 
 /// What the examples' shapes decide of an engine: the ranks that the model does not declare, and the sizes of

@@ -83,7 +83,7 @@ impl Goal {
     }
 
     /// The target of a build. Checking a model needs no device, so there a typical one stands in where a build fails.
-    pub(crate) fn likely_target(options: &Options) -> hardware::Target {
+    pub fn likely_target(options: &Options) -> hardware::Target {
         let typical = match options.target {
             Some(Target::Cuda) => {
                 hardware::Target::Cuda(Gpu { uses_tf32: options.precision == Precision::Tf32, ..Gpu::PORTABLE })

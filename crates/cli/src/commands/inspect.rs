@@ -88,7 +88,7 @@ fn write_page(args: &Args, model: &Model, options: &Options, path: &Path) -> Res
     let page = match model {
         Model::Onnx(model) => {
             let shapes = profile.map(|profile| profile.input_shapes.clone()).unwrap_or_default();
-            let (arch, lowered) = (Goal::new(options)?.target.arch(), &compiler::lower(model, options, shapes)?);
+            let (arch, lowered) = (Goal::new(options)?.target.arch(), &compiler::lower(model, options, shapes)?.0);
             let (plan, weight_bytes) = (&lowered.plan, lowered.weight_bytes);
             report::page(&Subject { name, arch, plan, weight_bytes, lowered: Some(lowered), profile })
         }

@@ -4,6 +4,7 @@ pub mod bench;
 pub mod build;
 pub mod check;
 pub mod devices;
+pub mod export;
 pub mod generate;
 pub mod inspect;
 pub mod kernels;

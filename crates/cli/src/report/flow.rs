@@ -44,7 +44,6 @@ pub struct Flow {
 struct Walk<'a> {
     plan: &'a Plan,
     sizes: &'a mut Bindings,
-    /// The symbols that steps bind, whose values only a run knows.
     unknown: HashSet<SymbolId>,
     /// By launch.
     concurrent_stages: Vec<Option<usize>>,
@@ -56,12 +55,7 @@ struct Walk<'a> {
 
 impl Flow {
     pub fn new(plan: &Plan, sizes: &mut Bindings) -> Result<Self> {
-        let bound = |action: &Action| match action {
-            Action::ReadBack { symbol, .. } | Action::Define { symbol, .. } => Some(*symbol),
-            _ => None,
-        };
-        let (unknown, mut concurrent_stages) =
-            (plan.actions().filter_map(bound).collect(), vec![None; plan.launches().count()]);
+        let (unknown, mut concurrent_stages) = (plan.step_symbols(), vec![None; plan.launches().count()]);
         for (number, stage) in plan.stages.list.iter().enumerate().filter(|(_, stage)| stage.groups.len() > 1) {
             stage.launches().for_each(|launch| concurrent_stages[launch as usize] = Some(number));
         }

@@ -2,6 +2,7 @@ mod cache;
 mod commands;
 mod cuda;
 mod engines;
+mod export;
 mod generate;
 mod hub;
 mod kernels;

@@ -15,6 +15,7 @@ MODELS = {
     "sum": "sum (float[2, 3, 4] x, int64[1] axes) => (float[a, b] y) { y = ReduceSum<keepdims = 0>(x, axes) }",
     "lookup": "lookup (float[n, 4] x, int64[m] rows) => (float[m, 4] picked, int64[2, k] found) "
     "{ picked = Gather(x, rows)  found = NonZero(x) }",
+    "pick": "pick (uint8[n] x, int64[m] rows) => (uint8[m] y) { y = Gather(x, rows) }",
     "unknown": "unknown (float[2] x) => (float[2] z) { y = Frobnicate(x)  z = Twiddle(y) }",
 }
 NET = """

@@ -208,7 +208,7 @@ impl Dialect for CpuDialect {
                 None => self.extremum(p, *op, a, b),
             },
             Kind::Compare(op, a, b) => self.compare(p, *op, a, b),
-            Kind::Select(condition, a, b) => match value.as_raised().filter(|_| self.0.family == "x86_64") {
+            Kind::Select(condition, a, b) => match value.as_raised().filter(|_| self.0.family != "aarch64") {
                 Some(operands) => self.lanewise(p, "max_or_second", ty, &operands, "$a > $b ? $a : $b"),
                 None => self.select(p, condition, a, b),
             },

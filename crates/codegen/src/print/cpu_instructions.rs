@@ -3,7 +3,7 @@
 //! They are inline assembly because gcc and clang name their builtins differently, and the intrinsic headers take
 //! longer to parse than a kernel takes to compile. Each snippet sets `r` from `a`, `b` and `c`.
 
-use super::Printer;
+use super::{Printer, wasm_instructions};
 use hardware::Cpu;
 use kernel::Ty;
 use tensor::DType;
@@ -22,6 +22,9 @@ fn fills_register(cpu: &Cpu, ty: Ty) -> bool {
 
 /// `operation` on a whole vector with the result type `ty`, where the CPU has it.
 pub(super) fn instruction(cpu: &Cpu, operation: &str, ty: Ty) -> Option<String> {
+    if *cpu == Cpu::WASM {
+        return wasm_instructions::instruction(operation, ty);
+    }
     if matches!(operation, "widen" | "narrow") {
         let fits = ty.lanes >= 8 && fills_register(cpu, ty.with(DType::F32));
         let text = if operation == "widen" { "vcvtph2ps %1, %0" } else { "vcvtps2ph $0, %1, %0" };
@@ -131,6 +134,7 @@ fn neon(operation: &str, ty: Ty) -> Option<String> {
 /// The body of a function that converts the scalar `a` between `f32` and the bits of an `f16`.
 pub(super) fn half_conversion(cpu: &Cpu, to: DType) -> String {
     let text = match (is_x86(cpu), to == DType::F16) {
+        _ if *cpu == Cpu::WASM => wasm_instructions::half_conversion(to),
         (true, true) => {
             r#"union { float f; unsigned u; } r; __asm__("vcvtps2ph $0, %1, %0" : "=x"(r.f) : "x"(a)); return r.u;"#
         }

@@ -10,6 +10,7 @@ mod index;
 mod lanewise;
 mod opencl;
 mod simt;
+mod wasm_instructions;
 mod wgsl;
 
 use hardware::{Api, Target};
