@@ -69,6 +69,11 @@ pub fn small_to_float(x: &Val) -> Val {
     (x | i64::from((WHOLE as f32).to_bits())).bitcast(DType::F32) - WHOLE
 }
 
+/// To the nearest `i32`, for floats within ±2²².
+pub fn round_small(x: &Val) -> Val {
+    (x + WHOLE).bitcast(DType::I32) - i64::from((WHOLE as f32).to_bits())
+}
+
 /// `round(steps) + zero` cast to integers of up to 16 bits, and those as floats. `zero` is a small whole number.
 pub fn quantize(k: &Builder, steps: &Val, zero: &Val, to: DType) -> [Val; 2] {
     let less_zero = |number: f64| {

@@ -121,7 +121,7 @@ fn bits(x: &Val) -> Val {
     x.bitcast(Format::of(x).integer)
 }
 
-fn abs(x: &Val) -> Val {
+pub fn abs(x: &Val) -> Val {
     (bits(x) & tensor::Scalar::highest(Format::of(x).integer)).bitcast(x.dtype())
 }
 

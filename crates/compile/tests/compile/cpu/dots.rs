@@ -10,6 +10,8 @@ fn batches(cpu: Cpu, count: u64) -> Vec<(Batch, String)> {
     let bytes = cpu.byte_dots.iter().flat_map(|bytes| {
         [Family::QUANTISED, Family::QUANTISED_NETWORK]
             .map(|family| (family.batch(DType::F32, WORK, 0..count), format!("{bytes}x4")))
+            .into_iter()
+            .chain([(Family::BLOCK_WEIGHTS.batch(DType::F32, WORK, 0..2 * count), "u4/".into())])
     });
     let floats = [Family::DENSE_LAYER, Family::CONV, Family::CONV_LAYER].into_iter().filter(|_| cpu.has_bf16_dots);
     bytes.chain(floats.map(|family| (family.batch(DType::BF16, WORK / 8, 0..count), "bf16x2".into()))).collect()
