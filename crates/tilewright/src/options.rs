@@ -97,8 +97,8 @@ pub struct Options {
     /// Whether a build gives each pattern to the first of the libraries that claims it, whatever the records say.
     #[cfg(feature = "compiler")]
     pub force_libraries: bool,
-    /// The instruction set to build for: `avx512`, `avx2` or `neon`, or with dot products `avx512bf16`, `avx512vnni`,
-    /// `avxvnni` or `neondot`; for CUDA `sm_80`, `sm_86`, `sm_89` or `sm_90`;
+    /// The instruction set to build for: `avx512`, `avx2` or `neon`, or with dot products `amx`, `avx512bf16`,
+    /// `avx512vnni`, `avxvnni` or `neondot`; for CUDA `sm_80`, `sm_86`, `sm_89` or `sm_90`;
     /// for HIP `gfx90a`, `gfx942` or `gfx1100`; for OpenCL `cl12` or `cl12_fp64`; for WebGPU `wgsl`.
     /// By default, the device's best.
     #[cfg(feature = "compiler")]

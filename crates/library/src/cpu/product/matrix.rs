@@ -11,7 +11,7 @@ use super::{Layout, Panels};
 use crate::cpu::tile::TileShape;
 use crate::cpu::{Core, ceil_div, share};
 use crate::product::Product;
-use kernel::{Builder, Matrix, MatrixAction};
+use kernel::{Builder, Matrix, MatrixAction, Val};
 use tensor::{DType, Expr, Result, shape};
 
 const VECTORS: i64 = 2;
@@ -111,17 +111,32 @@ pub(super) fn generate(core: &Core, product: &Product, config: Config) -> Result
     let unit = |action| k.push(kernel::Stmt::Matrix(Matrix { sums, rows: rows.clone(), words, action }));
     let panel_start = |panel: &Expr| (&at[0] * &panels.count + panel) * &depth * Matrix::COLUMNS;
 
+    let width = k.keep_index(&panel_range.1 - &panel_range.0);
+    let passes = k.keep_index((&tile_range.1 - &tile_range.0) * &width);
+    let place = |pass: Expr| {
+        let pass = k.keep_index(pass.at_most(&passes - 1).at_least(0));
+        let tile = k.keep_index(pass.floor_div(width.at_least(1)));
+        let panel = k.keep_within(&panel_range.0 + pass - &tile * &width, &panels.count);
+        (k.keep_within(&tile_range.0 + tile, &bands.tiles()), panel)
+    };
+    let rounds = [left.segments.clone(), left.steps.floor_div(words)];
+    let rows_per_round = k.keep_index(rows.ceil_div(shape::element_count(&rounds).at_least(1)));
+
+    // The vector units finish the last pass's sums, a few rows a round, while the matrix unit works on this one's.
     unit(MatrixAction::Begin);
-    k.range(&tile_range.0, &tile_range.1, |tile| {
+    k.repeat(&passes + 1, |pass| {
+        let (multiplies, (tile, panel)) = (k.keep(Val::index_below(&pass, &passes)), place(pass.clone()));
         let firsts = [0, 1].map(|band| bands.start(k, &(&tile * 2 + band)).0);
         let starts = firsts.each_ref().map(|row| k.keep_index(left.row_start(k, row)));
         let second_row = k.keep_within((&firsts[0] + 1).at_most(&bands.rows - 1), &bands.rows);
         let row_stride = k.keep_index(left.row_start(k, &second_row) - &starts[0]);
-        k.range(&panel_range.0, &panel_range.1, |panel| {
-            let passes_done = (&tile - &tile_range.0) * config.panels_per_task + &panel - &panel_range.0;
-            unit(MatrixAction::Clear);
-            k.nest(&[left.segments.clone(), left.steps.floor_div(words)], &|round| {
-                let step = &round[0] * &left.steps + &round[1] * words;
+        let (last_tile, last_panel) = place(&pass - 1);
+        let waiting_bands = k.keep_index((&bands.count - &last_tile * 2).at_most(2).at_most(&pass * 2));
+        let waiting = [0, 1].map(|band| bands.start(k, &(&last_tile * 2 + band)));
+        k.when(multiplies.clone(), || unit(MatrixAction::Clear));
+        k.nest(&rounds, &|round| {
+            let (step, number) = (&round[0] * &left.steps + &round[1] * words, shape::flatten(round, &rounds));
+            k.when(multiplies.clone(), || {
                 unit(MatrixAction::Add {
                     left: left.array,
                     bands: starts.each_ref().map(|start| left.address(start, &round[0], &(&round[1] * words))),
@@ -130,25 +145,31 @@ pub(super) fn generate(core: &Core, product: &Product, config: Config) -> Result
                     first: (panel_start(&panel) + &step * Matrix::COLUMNS) * factors,
                 });
                 if config.prefetches {
-                    let round = (&passes_done * &depth + step).floor_div(words);
+                    let round = (&pass * &depth + step).floor_div(words);
                     let passes = usual(&bands.tiles()).min(config.tiles_per_task);
                     panels.prefetch_runs(right, &panel_start(&panel_range.1), &round, passes, [words, factors]);
                 }
             });
-            unit(MatrixAction::Store);
-            k.repeat((&bands.count - &tile * 2).at_most(2), |band| {
-                let (first, repeated) = bands.start(k, &(&tile * 2 + &band));
-                k.range(repeated, &rows, |offset| {
-                    let row = shape::unflatten(&k.keep_within(&first + &offset, &bands.rows), &product.rows);
-                    k.interleave(0..VECTORS, |vector| {
-                        let (lanes, column) = panels.columns(&panel, vector);
-                        let place = ((&band * Matrix::MOST_ROWS + &offset) * VECTORS + vector) * lanes.count;
-                        let sum = k.load(sums, place, lanes.count);
-                        core.site.store(&product.result_index(&batch, &row, &column), &lanes, sum);
+            let from = k.keep_index(number * &rows_per_round);
+            k.when(Val::index_below(&from, &rows), || {
+                let to = k.keep_index((&from + &rows_per_round).at_most(&rows));
+                k.repeat(&waiting_bands, |band| {
+                    let [(upper, upper_repeated), (lower, lower_repeated)] = &waiting;
+                    let first = k.keep_within(upper + &band * (lower - upper), &bands.rows);
+                    let repeated = upper_repeated + &band * (lower_repeated - upper_repeated);
+                    k.range(k.keep_index(from.at_least(repeated)), &to, |offset| {
+                        let row = shape::unflatten(&k.keep_within(&first + &offset, &bands.rows), &product.rows);
+                        k.interleave(0..VECTORS, |vector| {
+                            let (lanes, column) = panels.columns(&last_panel, vector);
+                            let place = ((&band * Matrix::MOST_ROWS + &offset) * VECTORS + vector) * lanes.count;
+                            let sum = k.load(sums, place, lanes.count);
+                            core.site.store(&product.result_index(&batch, &row, &column), &lanes, sum);
+                        });
                     });
                 });
             });
         });
+        k.when(multiplies, || unit(MatrixAction::Store));
     });
     unit(MatrixAction::End);
     Ok(())
