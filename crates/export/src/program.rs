@@ -271,7 +271,7 @@ impl Printer<'_> {
             array("const span", launch.buffers.iter().map(|argument| self.span(argument.buffer, argument.written)));
         let dims = array("const long long", launch.dims.iter().map(expression));
         let (tasks, more) = match &launch.grid {
-            Grid::Cpu { tasks, scratch_bytes } => (tasks, expression(scratch_bytes)),
+            Grid::Cpu { tasks, scratch_bytes, .. } => (tasks, expression(scratch_bytes)),
             Grid::Gpu(grid) => (&grid.blocks, launch.dims.len().to_string()),
             Grid::External(_) => unreachable!("a model that calls a library is refused"),
         };

@@ -116,6 +116,22 @@ impl Kernel {
         Stmt::any(&self.body, &|stmt| matches!(stmt, Stmt::Matrix(_)))
     }
 
+    /// On a CPU, how many times as fast as `f32` FMAs its widest instruction multiplies, by design.
+    pub fn cpu_speed_up(&self) -> u32 {
+        let mut most = 1;
+        Stmt::walk(&self.body, &mut |stmt| {
+            if let Stmt::Matrix(matrix) = stmt {
+                most = most.max(if matrix.sums.dtype == DType::F32 { 16 } else { 32 });
+            }
+            stmt.visit_values(&mut |ty, kind| {
+                if let Kind::Fma(factor, ..) = kind {
+                    most = most.max(factor.lanes() / ty.lanes);
+                }
+            });
+        });
+        most as u32
+    }
+
     /// Whether any of its values has this element type.
     pub fn holds(&self, dtype: DType) -> bool {
         let mut found = self.arrays.iter().any(|array| array.dtype == dtype);

@@ -81,7 +81,7 @@ impl Plan {
     fn launch_text(&self, launch: &Launch) -> String {
         let text = |formula: &Formula| formula.text(&self.symbols);
         let grid = match &launch.grid {
-            Grid::Cpu { tasks, scratch_bytes } => format!("tasks {} scratch {}", text(tasks), text(scratch_bytes)),
+            Grid::Cpu { tasks, scratch_bytes, .. } => format!("tasks {} scratch {}", text(tasks), text(scratch_bytes)),
             Grid::Gpu(grid) => {
                 format!("blocks {} threads {} shared {}", text(&grid.blocks), grid.threads, grid.shared_bytes)
             }

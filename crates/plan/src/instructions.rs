@@ -201,6 +201,8 @@ pub enum Grid {
     Cpu {
         tasks: Formula,
         scratch_bytes: Formula,
+        /// How many times as fast as `f32` FMAs its instructions can multiply.
+        speed_up: u32,
     },
     Gpu(GpuGrid),
     External(Box<ExternalCall>),
@@ -210,7 +212,7 @@ impl Grid {
     /// The number of tasks, blocks or calls comes first.
     pub fn formulas(&self) -> Vec<&Formula> {
         match self {
-            Self::Cpu { tasks, scratch_bytes } => vec![tasks, scratch_bytes],
+            Self::Cpu { tasks, scratch_bytes, .. } => vec![tasks, scratch_bytes],
             Self::Gpu(grid) => {
                 [&grid.blocks].into_iter().chain(grid.tensor_maps.iter().flat_map(|map| map.numbers())).collect()
             }

@@ -156,13 +156,13 @@ impl Engine {
         if let Kernels::Remote(remote) = &self.0.kernels {
             return remote.facts_of(&self.0, launch).1;
         }
-        let Some(Ok(gpu)) = self.card().map(Card::architecture) else { return 1.0 };
         let tensor_operands = match &launch.grid {
             Grid::Gpu(grid) => grid.tensor_operands,
             Grid::External(call) => Some(call.pattern.inputs[0].dtype)
                 .filter(|&dtype| dtype.size() < 4 || dtype == DType::F32 && call.pattern.allows_tf32),
-            Grid::Cpu { .. } => None,
+            Grid::Cpu { speed_up, .. } => return f64::from(*speed_up),
         };
+        let Some(Ok(gpu)) = self.card().map(Card::architecture) else { return 1.0 };
         tensor_operands.map_or(1.0, |dtype| gpu.tensor_speed_up(dtype))
     }
 

@@ -276,9 +276,11 @@ impl Lowering<'_> {
             self.formula(&given.as_ref().map_or(expr.clone(), |(symbol, value)| expr.with(symbol, *value)))
         };
         let grid = match &kernel.grid {
-            kernel::Grid::Cpu { tasks, scratch_bytes, .. } => {
-                plan::Grid::Cpu { tasks: formula(tasks), scratch_bytes: formula(scratch_bytes) }
-            }
+            kernel::Grid::Cpu { tasks, scratch_bytes, .. } => plan::Grid::Cpu {
+                tasks: formula(tasks),
+                scratch_bytes: formula(scratch_bytes),
+                speed_up: kernel.cpu_speed_up(),
+            },
             kernel::Grid::Gpu(grid) => plan::Grid::Gpu(plan::GpuGrid {
                 blocks: formula(&grid.blocks),
                 threads: grid.shape.threads as u32,

@@ -77,7 +77,10 @@ macro_rules! fma_chains {
         fn $name() {
             let factor = black_box($splat(0.5));
             let [$(mut $sum),*] = black_box([$splat(0.0); CHAINS]);
-            for _ in 0..FMA_STEPS {
+            // A development build would call a function for each step of a range.
+            let mut steps = FMA_STEPS;
+            while steps > 0 {
+                steps -= 1;
                 $($sum = $fma($sum, factor, factor);)*
             }
             black_box([$($sum),*]);

@@ -42,7 +42,7 @@ pub fn launch(kernel: &str, buffers: &[BufferId], dims: &[Expr], tasks: Expr) ->
         kernel: KERNELS.iter().position(|name| *name == kernel).unwrap() as u32,
         buffers: arguments.collect(),
         dims: dims.iter().cloned().map(formula).collect(),
-        grid: Grid::Cpu { tasks: formula(tasks.clone()), scratch_bytes: formula(8192_i64) },
+        grid: Grid::Cpu { tasks: formula(tasks.clone()), scratch_bytes: formula(8192_i64), speed_up: 1 },
         checks: vec!["node \"a{}b\": index {} is out of range".into()],
         about: About { title: kernel.into(), sources: vec![], flops: formula(tasks), bytes: formula(0_i64) },
     })

@@ -115,7 +115,7 @@ impl Script {
             Action::Copy { from, to, bytes } => {
                 self.words(&[Order::Copy as i64, (*to).into(), (*from).into(), symbols.evaluate(bytes)?]);
             }
-            Action::Launch(launch @ plan::Launch { grid: Grid::Cpu { tasks, scratch_bytes }, about, .. }) => {
+            Action::Launch(launch @ plan::Launch { grid: Grid::Cpu { tasks, scratch_bytes, .. }, about, .. }) => {
                 self.words(&[Order::Launch as i64]).bytes(plan.kernels[launch.kernel as usize].as_bytes());
                 self.bytes(format!("{} of {:?}", about.title, about.sources).as_bytes());
                 let buffers: Vec<_> = launch.buffers.iter().map(|argument| argument.buffer.into()).collect();
