@@ -55,7 +55,12 @@ impl Error {
 
     /// A failed file operation, such as `Error::io("read", path, error)`.
     pub fn io(action: &str, path: &std::path::Path, error: std::io::Error) -> Self {
-        Self::environment(format!("cannot {action} {}: {error}", path.display()))
+        use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        let failure = Self::environment(format!("cannot {action} {}: {error}", path.display()));
+        match error.kind() {
+            StorageFull | QuotaExceeded | FileTooLarge => failure.help("make room there, or write somewhere else"),
+            _ => failure,
+        }
     }
 
     /// Sets the remedy.

@@ -61,7 +61,8 @@ pub fn cached_engine(model: &Model, options: &Options, reuse: Reuse) -> Result<E
         let sizes = (&options.shapes, &options.dims, options.without_variants, &examples);
         Key::of_engine(model.files(), (model.buffers(), &code, sizes, constants, custom))
     };
-    let find = |key| cache.engine(key).and_then(|file| runtime::map_engine(&file).ok());
+    let is_intact = |engine: &EngineFile| engine.verify_weights().is_ok();
+    let find = |key| cache.engine(key).and_then(|file| runtime::map_engine(&file).ok()).filter(is_intact);
     let general = key(&options.constants, &[])?;
     if let Some(engine) = options.operators.is_empty().then(|| find(general)).flatten() {
         return Ok(engine);

@@ -81,7 +81,8 @@ impl Records {
         self.append_with_note("", records, device)
     }
 
-    /// In one write, so that neither an interruption nor another process can cut a line.
+    /// In one write, so that neither an interruption nor another process can cut a line. A full disk can, so a write
+    /// that fails is taken back.
     pub(crate) fn append_with_note(&self, note: &str, records: &[Record], device: &str) -> Result<()> {
         let mut text = match self.text()? {
             earlier if earlier.is_empty() => format!("{HEADING}\n"),
@@ -93,8 +94,13 @@ impl Records {
         for Record { problem, configuration, microseconds } in records {
             text += &format!("{} | {problem} | {configuration} | {microseconds:.2} | {device}\n", self.arch);
         }
-        let file = OpenOptions::new().create(true).append(true).open(&self.path);
-        file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| Error::io("write", &self.path, error))
+        let append = || {
+            let mut file = OpenOptions::new().create(true).append(true).open(&self.path)?;
+            file.lock()?;
+            let length = file.metadata()?.len();
+            file.write_all(text.as_bytes()).inspect_err(|_| drop(file.set_len(length)))
+        };
+        append().map_err(|error| Error::io("write", &self.path, error))
     }
 }
 

@@ -48,6 +48,17 @@ fn damaged_entries_are_built_again() {
 }
 
 #[test]
+fn damaged_weights_never_reach_an_answer() {
+    let sandbox = Sandbox::new();
+    sandbox.run(RUN).prints(&[SEVEN]);
+    let (entry, first_weight) = (sandbox.cached("engines").remove(0), 16 << 10);
+    let mut bytes = fs::read(&entry).unwrap();
+    bytes[first_weight..][..256].fill(0xff);
+    fs::write(entry, bytes).unwrap();
+    sandbox.run(RUN).prints(&[SEVEN]);
+}
+
+#[test]
 fn the_cache_keeps_to_its_limit() {
     let sandbox = Sandbox::new();
     sandbox.run("run add.onnx --input xy.npz").prints(&[]);

@@ -1,6 +1,8 @@
 mod cache;
 mod commands;
 mod cuda;
+#[cfg(unix)]
+mod durability;
 mod engines;
 mod export;
 mod generate;

@@ -54,6 +54,15 @@ impl Sandbox {
         Finished(self.command(line).env("PATH", self.path("tmp")).env_remove("CC").output().unwrap())
     }
 
+    /// As if the disk were full once any one file has so many blocks of 512 bytes.
+    pub fn run_with_room(&self, blocks: usize, line: &str) -> Finished {
+        let (inner, mut shell) = (self.command(line), Command::new("sh"));
+        shell.args(["-c", &format!("trap '' XFSZ; ulimit -f {blocks}; exec \"$@\""), "sh"]);
+        shell.arg(inner.get_program()).args(inner.get_args()).current_dir(self.0.path());
+        shell.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        Finished(shell.output().unwrap())
+    }
+
     pub fn cached(&self, kind: &str) -> Vec<PathBuf> {
         self.path("cache").join(kind).read_dir().unwrap().map(|entry| entry.unwrap().path()).collect()
     }

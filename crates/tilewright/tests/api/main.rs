@@ -7,6 +7,8 @@ mod generation;
 mod models;
 mod on_card;
 mod primitives;
+#[cfg(target_os = "linux")]
+mod soak;
 mod variants;
 
 use std::path::Path;
