@@ -147,7 +147,13 @@ def study(model: Model) -> tuple[list[dict[str, str]], dict[str, str], bool]:
 
 def cpu_arch() -> str:
     flags = Path("/proc/cpuinfo").read_text().split()
-    sets = {"amx_bf16": "amx", "avx512_bf16": "avx512bf16", "avx512_vnni": "avx512vnni", "avx512vl": "avx512", "avx_vnni": "avxvnni"}
+    sets = {
+        "amx_bf16": "amx",
+        "avx512_bf16": "avx512bf16",
+        "avx512_vnni": "avx512vnni",
+        "avx512vl": "avx512",
+        "avx_vnni": "avxvnni",
+    }
     sets |= {"avx2": "avx2", "asimddp": "neondot"}
     return next((name for flag, name in sets.items() if flag in flags), "neon")
 

@@ -21,9 +21,8 @@ ROOT = Path(__file__).resolve().parent.parent
 MANUAL = ROOT / "crates/tilewright/examples/manual.rs"
 
 # Pages whose examples need what another script installs. That script runs them.
-ELSEWHERE: dict[str, str] = {}
-ELSEWHERE |= dict.fromkeys(["c.md", "hub.md", "installing.md", "migrating.md", "onnxruntime.md"], ".ci/packages.sh")
-ELSEWHERE["remote.md"] = ".ci/remote.sh"
+ELSEWHERE = dict.fromkeys(["c.md", "hub.md", "installing.md", "migrating.md", "onnxruntime.md"], ".ci/packages.sh")
+ELSEWHERE |= {"remote.md": ".ci/remote.sh", "python.md": ".ci/python.sh", "serving.md": ".ci/serve.sh"}
 
 DATA, CASES = "crates/cli/tests/data", "crates/cli/tests/cases"
 FILES = {

@@ -38,6 +38,7 @@ from casekit import (
     windows,
     write_all,
 )
+from numpy.typing import ArrayLike
 from onnx import GraphProto, NodeProto, helper
 
 
@@ -211,8 +212,8 @@ def sorts_and_selections(_: Rng) -> Case:
     inputs = [value("x", [5]), value("keep", [5], BOOL)]
     outputs = [value("top", [2]), value("sums", [5]), value("nonzero", [1, "a"], I64)]
     outputs += [value("unique", ["b"]), value("compressed", ["c"])]
-    given = [[3, 0, 4, 3, 1], [True, True, False, False, True]]
-    wanted = [[4, 3], [3, 3, 7, 10, 11], [[0, 2, 3, 4]], [0, 1, 3, 4], [3, 0, 1]]
+    given: list[ArrayLike] = [[3, 0, 4, 3, 1], [True, True, False, False, True]]
+    wanted: list[ArrayLike] = [[4, 3], [3, 3, 7, 10, 11], [[0, 2, 3, 4]], [0, 1, 3, 4], [3, 0, 1]]
     return Case(model(nodes, inputs, outputs, [ints("k", [2]), ints("axis", 0)]), [(given, wanted)])
 
 

@@ -85,6 +85,19 @@ fn keeps_padding_that_a_window_would_not_read_alike() {
 }
 
 #[test]
+fn drops_taps_that_read_only_padding() {
+    check(
+        "graph(%x: f32[1, 4, 6, 2], %W: f32[3, 3, 2, 3]) {
+            %y: f32[1, 4, 6, 3] = conv %x, %W groups 1 [size 3 dilation 4 before 4, size 3 dilation 4 before 4]
+            return %y }",
+        expect![[r#"
+            %2: f32[1, 4, 6, 3] = conv %x, %1 groups 1 [size 1, size 3 dilation 4 before 4]
+            return %2
+        "#]],
+    );
+}
+
+#[test]
 fn keeps_an_infinite_scale_out_of_the_weights() {
     check(
         "graph(%x: f32[2, 3], %W: f32[3, 4]) { %a = matmul %x, %W  %y = mul %a, inf return %y }",

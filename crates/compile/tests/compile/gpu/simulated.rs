@@ -49,7 +49,7 @@ suites! {
     quantised_network QUANTISED_NETWORK 6 x 2 "u8",
     block_weights BLOCK_WEIGHTS 10 x 1,
     decoding DECODING 3 x 1,
-    sparse_layer SPARSE_LAYER 5 x 3 "sparse_",
+    sparse_layer SPARSE_LAYER 8 x 4 "sparse_",
     banded_attention BANDED_ATTENTION 10 x 3 "banded" "wgmma_",
     conv_layer CONV_LAYER 15 x 6,
     depthwise DEPTHWISE 15 x 2,
