@@ -23,6 +23,7 @@ MANUAL = ROOT / "crates/tilewright/examples/manual.rs"
 # Pages whose examples need what another script installs. That script runs them.
 ELSEWHERE = dict.fromkeys(["c.md", "hub.md", "installing.md", "migrating.md", "onnxruntime.md"], ".ci/packages.sh")
 ELSEWHERE |= {"remote.md": ".ci/remote.sh", "python.md": ".ci/python.sh", "serving.md": ".ci/serve.sh"}
+ELSEWHERE["sharding.md"] = ".ci/sharding.sh"
 
 DATA, CASES = "crates/cli/tests/data", "crates/cli/tests/cases"
 FILES = {

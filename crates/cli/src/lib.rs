@@ -4,6 +4,7 @@
 mod commands;
 mod files;
 mod inputs;
+mod job;
 mod launcher;
 mod libraries;
 mod model;
@@ -22,7 +23,6 @@ use commands::{
 };
 pub use launcher::Launcher;
 use std::ffi::OsString;
-use std::io::Write;
 
 /// Compiles ONNX models to native code, and runs them
 #[derive(Parser)]
@@ -91,14 +91,14 @@ type Outcome<T = ()> = Result<T, Failure>;
 /// Runs the command and returns its exit status. The first argument is the program's name.
 pub fn main(arguments: impl IntoIterator<Item = OsString>, launcher: &Launcher) -> u8 {
     let outcome = match Cli::parse_from(arguments).command {
-        Command::Run(args) => run::main(&args),
+        Command::Run(args) => job::together(|| run::main(&args)),
         Command::Build(args) => build::main(&args),
         Command::Refit(args) => refit::main(&args),
-        Command::Bench(args) => bench::main(&args),
-        Command::Verify(args) => verify::main(&args),
+        Command::Bench(args) => job::together(|| bench::main(&args)),
+        Command::Verify(args) => job::together(|| verify::main(&args)),
         Command::Check(args) => check::main(&args),
         Command::Inspect(args) => inspect::main(&args),
-        Command::Profile(args) => profile::main(&args),
+        Command::Profile(args) => job::together(|| profile::main(&args)),
         Command::Kernels(args) => kernels::main(&args),
         Command::Generate(args) => generate::main(&args),
         #[cfg(feature = "remote")]
@@ -114,6 +114,6 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, launcher: &Launcher) 
         Err(Failure::Error(error)) => (1, error.to_string()),
         Err(Failure::Usage(message)) => (2, message),
     };
-    writeln!(std::io::stderr(), "error: {message}").ok();
+    job::fail(status, &message);
     status
 }

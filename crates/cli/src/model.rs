@@ -1,10 +1,11 @@
 //! The MODEL argument: an ONNX file or an engine.
 
-use crate::Outcome;
 use crate::inputs::{Feed, InputArgs};
 use crate::options::Shared;
+use crate::{Outcome, job};
 use plan::EngineFile;
 use runtime::Engine;
+use runtime::shards::{own_path, require_ranks};
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -50,6 +51,7 @@ pub fn declared_inputs(model: &onnx::Model) -> Vec<(String, Wrapping)> {
 
 impl Model {
     pub fn open(path: &Path, shared: &Shared) -> Outcome<Self> {
+        let path = &if job::several().is_some() && !is_named_onnx(path) { own_path(path) } else { path.into() };
         if !is_engine(path) {
             return Ok(Self::Onnx(shared.open_onnx(path)?.into()));
         }
@@ -87,8 +89,17 @@ impl Model {
 
     /// Reads the inputs that were given, and loads an engine that suits them.
     pub fn load(self, shared: &Shared, inputs: &InputArgs, reuse: Reuse) -> Outcome<(Engine, Feed)> {
-        if let (Self::Onnx(_), options) = (&self, shared.options()?) {
-            Goal::new(&options)?.require_device(&options)?;
+        match (&self, shared.options()?, job::several()) {
+            (Self::Onnx(_), options, _) => {
+                options.shards.map_or(Ok(()), require_ranks)?;
+                Goal::new(&options)?.require_device(&options)?;
+            }
+            (Self::Engine(file), _, Some(count)) if file.plan().shard().is_none() => {
+                return Err(Error::invalid(format!("the engine is not sharded, but the job has {count} ranks"))
+                    .help(format!("build it with `--shards {count}`, or run it without `mpiexec`"))
+                    .into());
+            }
+            _ => {}
         }
         let mut options = self.options(shared)?;
         let feed = inputs.feed(&self.inputs(), &mut options)?;

@@ -2,7 +2,7 @@
 
 use crate::progress::Reporter;
 use crate::scheduling::Scheduling;
-use crate::{Failure, Outcome, files};
+use crate::{Failure, Outcome, files, job};
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 use hardware::{Api, Cpu, Gpu};
 use std::collections::BTreeMap;
@@ -12,6 +12,8 @@ use std::time::Duration;
 pub use tilewright::settings::seconds;
 use tilewright::settings::{byte_count, dim, shape};
 use tilewright::{DimRange, Options};
+
+const MOST_SHARDS: u64 = 1024;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Target {
@@ -91,6 +93,9 @@ pub struct Shared {
     /// The threads that run or build [default: all that the process may use]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=runtime::MAX_THREADS as u64))]
     threads: Option<usize>,
+    /// Divide the weights among so many ranks, which `mpiexec` starts [default: its ranks, or else no sharding]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MOST_SHARDS))]
+    shards: Option<usize>,
     /// Fix an input's shape
     #[arg(long, value_name = "NAME=1x3x224x224", value_parser = shape)]
     shape: Vec<(String, Vec<usize>)>,
@@ -147,7 +152,7 @@ impl Shared {
         }
         (options.device, options.arch, options.ptx) = (self.device, self.arch.clone(), self.ptx);
         (options.tune, options.records) = (self.tune, self.records.clone());
-        options.threads = self.threads;
+        (options.threads, options.shards) = (self.threads, self.shards.or(job::several()));
         options.force_libraries = !self.offload.is_empty();
         options.libraries = match self.libraries {
             true => crate::libraries::competing(&options)?,
@@ -177,7 +182,7 @@ impl Shared {
     }
 
     pub fn is_quiet(&self) -> bool {
-        self.quiet
+        self.quiet || job::is_silent()
     }
 
     pub fn calibrates(&self) -> bool {
@@ -192,7 +197,7 @@ impl Shared {
             options.examples.extend(options.samples[0].clone());
         }
         let report = self.with_progress(&options, |options| tilewright::compiler::precision_report(model, options))?;
-        if let Some(report) = report.filter(|_| !self.quiet) {
+        if let Some(report) = report.filter(|_| !self.is_quiet()) {
             let layers = report.layers.iter().filter(|_| self.verbose);
             layers.for_each(|layer| eprintln!("{:9}  {}", layer.dtype.name(), crate::text::name(&layer.name)));
             eprint!("{report}");
@@ -203,13 +208,21 @@ impl Shared {
     /// Shows the progress of whatever `work` builds with the options that it is given.
     pub fn with_progress<T>(&self, options: &Options, work: impl FnOnce(&Options) -> T) -> T {
         let (reporter, mut options) = (Arc::new(Reporter::new(self.verbose)), options.clone());
-        if !self.quiet {
+        if !self.is_quiet() {
             let reporter = reporter.clone();
             options.progress = Some(Arc::new(move |progress| reporter.report(progress)));
         }
         let result = work(&options);
         reporter.finish();
         result
+    }
+
+    /// For what works only on whole models.
+    pub fn refuse_shards(&self, what: &str) -> Outcome {
+        match self.shards.or(job::several()) {
+            Some(_) => Err(Failure::Usage(format!("{what} takes no shards; use one process, without `--shards`"))),
+            None => Ok(()),
+        }
     }
 
     pub fn refuse_build_options(&self) -> Outcome {
@@ -223,6 +236,7 @@ impl Shared {
             ("--records", self.records.is_some()),
             ("--libraries", self.libraries),
             ("--offload", !self.offload.is_empty()),
+            ("--shards", self.shards.is_some()),
             ("--shape", !self.shape.is_empty()),
             ("--dim", !self.dim.is_empty()),
             ("--no-variants", self.no_variants),

@@ -12,6 +12,9 @@ pub fn print(text: impl Display) -> Outcome {
 
 /// Writes part of a result at once.
 pub fn print_piece(text: &str) -> Outcome {
+    if crate::job::is_silent() {
+        return Ok(());
+    }
     io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()).map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => Failure::OutputClosed,
         _ => Error::environment(format!("cannot write the results: {error}")).into(),

@@ -71,6 +71,8 @@ pub struct Choices {
     pub search: Search,
     pub purpose: Purpose,
     pub libraries: Libraries,
+    /// The part of the model that is built, if not all of it.
+    pub shard: Option<plan::Shard>,
 }
 
 impl Choices {

@@ -37,6 +37,9 @@ pub fn pipeline<'a>(target: &'a Target, narrow: Option<DType>, choices: &'a Choi
     let (mut passes, merging) = (Vec::new(), Merging { target, narrow, choices });
     let mut add = |name, run: Run<'a>| passes.push(Pass { name, run });
     PIPELINE.iter().for_each(|pass| add(pass.name, Box::new(pass.run)));
+    if let Some(shard) = choices.shard {
+        add("shard", Box::new(move |graph| passes::shard(graph, shard.rank, shard.count)));
+    }
     if merging.is_possible() {
         add("merge", Box::new(move |graph| merge_siblings(graph, &|family| merging.choose(family))));
     }

@@ -86,6 +86,11 @@ pub enum Op {
     /// Index expressions with a schedule. [`crate::Builder::expand`] gives their meaning.
     Nest(Arc<Nest>),
 
+    /// The sum of all ranks' operands. Nodes of the ranks' graphs that meet have the same tag, and no others do.
+    AllReduce(u64),
+    /// All ranks' operands, along a new first axis. It has a tag too.
+    AllGather(u64),
+
     /// Its type is an empty placeholder.
     Primitive(Arc<crate::Primitive>),
 
@@ -266,6 +271,8 @@ impl Op {
             Self::Normalize { .. } => "normalize",
             Self::Attention(_) => "attention",
             Self::Nest(_) => "nest",
+            Self::AllReduce(_) => "all_reduce",
+            Self::AllGather(_) => "all_gather",
             Self::Primitive(_) => "primitive",
             Self::Bind(_) => "bind",
             Self::If { .. } => "if",
@@ -285,6 +292,11 @@ impl Op {
     /// Whether it is no tensor itself, and is read only through [`Self::Result`].
     pub fn has_results(&self) -> bool {
         matches!(self, Self::Primitive(_) | Self::If { .. } | Self::While { .. })
+    }
+
+    /// Whether the ranks of a sharded model compute it together.
+    pub fn is_exchange(&self) -> bool {
+        matches!(self, Self::AllReduce(_) | Self::AllGather(_))
     }
 
     /// Whether each result element depends only on the operands' elements at the same index.

@@ -21,6 +21,7 @@ impl Node {
     pub fn is_closed(&self) -> bool {
         !matches!(self.op, Op::Input(_) | Op::Bind(_) | Op::Result(_))
             && !self.op.has_results()
+            && !self.op.is_exchange()
             && !self.exprs().any(|expr| expr.any_var(&mut |var| var.is_symbol()))
     }
 

@@ -147,6 +147,8 @@ fn rule(op: &Op, operands: &[&Type], result: &Type) -> Verdict {
                 .filter(|stage| stage.reduces())
                 .try_for_each(|stage| reduces(stage.reduction, stage.dtype()))
         }
+        (Op::AllReduce(_), [_]) => same_shape().and(same_dtype(operands)).and(need(dtype != DType::Bool, NUMBERS)),
+        (Op::AllGather(_), [x]) => need(shape.get(1..) == Some(&x.shape), SHAPES).and(same_dtype(operands)),
         (Op::Bind(symbol), [x]) => {
             need(symbol.is_symbol(), "only a symbol can be bound")?;
             need(*x == result && dtype == DType::I64 && shape.is_empty(), "it needs an i64 scalar")

@@ -1,8 +1,11 @@
 //! The trait by which an outside library claims patterns of a graph, and is called for them.
 #![warn(missing_docs)]
 
+mod exchange;
 mod pattern;
 
+#[doc(hidden)]
+pub use exchange::{Collective, Exchange, Shard};
 pub use pattern::{Activation, Device, Operand, Operation, Pattern, Window};
 use std::ffi::c_void;
 use tensor::Result;

@@ -76,6 +76,9 @@ pub enum Operation {
         /// Whether query `i` sees only the keys up to `i`.
         is_causal: bool,
     },
+    /// It is offered to no library.
+    #[doc(hidden)]
+    Exchange(crate::Exchange),
 }
 
 /// Along one axis of a convolution, tap `k` of output `o` reads position `o * stride + k * dilation - before`.
@@ -190,6 +193,7 @@ impl<N> Pattern<N> {
                 (2, windows.len() + 2, *groups > 0 && windows.iter().all(|w| w.stride > 0 && w.dilation > 0))
             }
             Operation::Attention { .. } => (3, 4, true),
+            Operation::Exchange(exchange) => (1, 1, exchange.shard.rank < exchange.shard.count),
         };
         let has_rank = |operand: &Operand<N>, rank| operand.sizes.len() == rank && operand.strides.len() == rank;
         are_positive

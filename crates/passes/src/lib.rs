@@ -15,6 +15,7 @@ mod raise;
 mod rebuild;
 mod residual;
 mod rewrite;
+mod shard;
 mod simplify;
 mod sort;
 #[cfg(test)]
@@ -24,6 +25,7 @@ pub use align::align_channels;
 pub use merge::{Family, Merge, families, merge_siblings};
 pub use precision::lower_precision;
 pub use residual::widen_residual_stream;
+pub use shard::shard;
 pub use sort::expand_sorts;
 
 use graph::Graph;

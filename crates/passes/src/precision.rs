@@ -121,6 +121,8 @@ impl Lowering<'_> {
         let widened = joined.max(Kind::Wide);
         let kind = match &node.op {
             Op::Input(_) | Op::If { .. } | Op::While { .. } | Op::Result(_) | Op::Bitcast | Op::Nest(_) => Kind::Wide,
+            // A kind follows from the weights, which differ between ranks, and all ranks must send the same type.
+            Op::AllReduce(_) | Op::AllGather(_) => widened,
             _ if self.rounded.contains(&value) => widened,
             Op::Cast => match old.dtype(node.operands[0]) {
                 from if from.is_float() => Kind::Wide,

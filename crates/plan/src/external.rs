@@ -23,6 +23,12 @@ impl ExternalCall {
         [&self.calls].into_iter().chain(&self.offsets).chain(self.pattern.numbers())
     }
 
+    /// What it does together with other ranks, if anything, and the type of the elements.
+    pub fn exchange(&self) -> Option<(offload::Exchange, tensor::DType)> {
+        let offload::Operation::Exchange(exchange) = self.pattern.operation else { return None };
+        Some((exchange, self.pattern.output.dtype))
+    }
+
     /// Says what is wrong with the call, if anything.
     pub(crate) fn validate(&self, launch: &Launch) -> Result<(), String> {
         let operands = self.pattern.operands().count();

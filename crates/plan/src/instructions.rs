@@ -83,6 +83,16 @@ impl Plan {
     pub fn libraries(&self) -> std::collections::BTreeSet<&str> {
         self.launches().filter_map(Launch::external).map(|call| call.library.as_str()).collect()
     }
+
+    /// What it does together with other ranks, each with the type of its elements.
+    pub fn exchanges(&self) -> impl Iterator<Item = (offload::Exchange, DType)> {
+        self.launches().filter_map(Launch::external).filter_map(ExternalCall::exchange)
+    }
+
+    /// Which part of a sharded model it is, if any.
+    pub fn shard(&self) -> Option<offload::Shard> {
+        self.exchanges().next().map(|(exchange, _)| exchange.shard)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

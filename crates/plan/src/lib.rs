@@ -19,6 +19,7 @@ pub use file::{Code, CodeKind, ConstantInput, EngineFile, FORMAT_VERSION, MAGIC}
 pub use formula::{Formula, Token};
 pub use gpu::{GpuGrid, Piece, TensorMap};
 pub use instructions::*;
+pub use offload::{Collective, Shard};
 pub use stages::{Effort, Stage, Stages};
 pub use watch::{Halted, Watcher};
 pub use writer::{EngineWriter, PendingFile};

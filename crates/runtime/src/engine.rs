@@ -64,6 +64,7 @@ impl Engine {
         device: usize,
         libraries: &[Arc<dyn Library>],
     ) -> Result<Self> {
+        crate::shards::meet_other_ranks(file.plan())?;
         let chosen = runnable_code(&file, device)?;
         file.adopt_plan_of(chosen);
         let (code, libraries) = (&file.code()[chosen], open_libraries(file.plan(), libraries)?);

@@ -17,6 +17,7 @@ mod program;
 pub mod remote;
 mod repeater;
 mod rig;
+pub mod shards;
 mod symbols;
 
 pub use context::{Context, Timing};

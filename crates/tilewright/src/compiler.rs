@@ -3,7 +3,7 @@
 pub use crate::goal::Goal;
 pub use crate::precision::report as precision_report;
 use crate::tuning::tune_if_asked;
-use crate::{Error, Options, Progress, Result};
+use crate::{Error, Options, Progress, Result, sharding};
 use compile::{Cache, Key, Locator, Original, Settings, Variant};
 use graph::Graph;
 use onnx::{Contents, Dim, ImportOptions, Model, Registry};
@@ -20,9 +20,14 @@ pub fn build(model: impl AsRef<Path>, engine: impl AsRef<Path>, options: &Option
 }
 
 pub fn build_model(model: &Model, engine: &Path, options: &Options) -> Result<()> {
+    sharding::refuse_other_options(options)?;
+    sharding::build_each(engine, options.shards.unwrap_or(1), |rank, path| build_rank(model, rank, path, options))
+}
+
+fn build_rank(model: &Model, rank: usize, engine: &Path, options: &Options) -> Result<()> {
     refuse_overwriting(model, engine)?;
     tune_if_asked(model, options)?;
-    let (goal, cache) = (Goal::new(options)?, open_cache(options)?);
+    let (goal, cache) = (Goal::of_rank(options, rank)?, open_cache(options)?);
     let contents = options.refittable.then(|| model.contents());
     let replaceable = contents.iter().flat_map(|contents| contents.weights.clone()).collect();
     let imported = import_with(model, options, ImportOptions { replaceable, ..import_options(options) })?;
@@ -51,7 +56,7 @@ pub enum Reuse {
 /// Builds the engine into the cache unless it is there and intact.
 pub fn cached_engine(model: &Model, options: &Options, reuse: Reuse) -> Result<EngineFile> {
     tune_if_asked(model, options)?;
-    let (goal, cache) = (Goal::new(options)?, open_cache(options)?);
+    let (goal, cache) = (Goal::of_own_rank(options)?, open_cache(options)?);
     let mix = crate::precision::calibrate(model, options)?.map(|calibrated| calibrated.encoded);
     let code = (goal.target.arch(), options.precision, mix, goal.ptx, goal.choices.clone());
     let examples = example_traits(model, options, reuse);
@@ -105,7 +110,8 @@ pub fn lower(
     shapes: BTreeMap<String, Vec<usize>>,
 ) -> Result<(compile::Lowered, BTreeMap<String, crate::Tensor>)> {
     tune_if_asked(model, options)?;
-    let (Goal { target, narrow, choices, .. }, mut import_options) = (Goal::new(options)?, import_options(options));
+    let (Goal { target, narrow, choices, .. }, mut import_options) =
+        (Goal::of_own_rank(options)?, import_options(options));
     import_options.examples.extend(shapes);
     let imported = import_with(model, options, import_options)?;
     let narrow = imported.narrow.or(narrow);

@@ -21,6 +21,7 @@ const CPU_STRIDE: usize = 16;
 
 /// Builds the engine into the cache unless it is there and intact.
 pub fn cached_engine(model: &Model, options: &Options, limits: Limits) -> Result<EngineFile> {
+    refuse_other_options(options)?;
     let (goal, cache) = (Goal::new(options)?, compiler::open_cache(options)?);
     let code = (goal.target.arch(), options.precision, goal.ptx, goal.choices.clone());
     let key = Key::of_engine(model.files(), ("paged", code, limits, &options.dims, options.without_variants))?;
@@ -66,6 +67,7 @@ fn refuse_other_options(options: &Options) -> Result<()> {
     let given = [
         (matches!(options.precision, Precision::Int8 | Precision::Auto), "a precision that needs samples"),
         (options.tune.is_some(), "`--tune`"),
+        (options.shards.is_some(), "`--shards`"),
         (!options.shapes.is_empty(), "`--shape`"),
         (!options.constants.is_empty(), "`--const`"),
         (!options.operators.is_empty(), "custom operators"),

@@ -38,8 +38,10 @@ pub struct Engine {
 
 impl Engine {
     /// Loads an engine file. It holds native code, so trust it as you would trust a program.
+    ///
+    /// Of a sharded engine each of the [`Ranks`](crate::Ranks) loads its own part, and waits for the others.
     pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
-        Self::new(runtime::open_engine(path.as_ref())?, options)
+        Self::new(runtime::open_engine(&runtime::shards::own_path(path.as_ref()))?, options)
     }
 
     /// Like [`Engine::load`], for the contents of an engine file. They are copied.
@@ -61,6 +63,7 @@ impl Engine {
     #[cfg(feature = "compiler")]
     pub fn from_model(model: &crate::Model, options: &Options) -> Result<Self> {
         use crate::compiler::{Reuse, cached_engine};
+        options.shards.filter(|&count| count > 0).map_or(Ok(()), runtime::shards::require_ranks)?;
         Self::new(cached_engine(&model.0, options, Reuse::SameUsualSizes)?, options)
     }
 
@@ -70,9 +73,10 @@ impl Engine {
         Ok(Self { engine: options.load(file)?, inputs, outputs, idle: Mutex::default() })
     }
 
-    /// Writes the engine to a file for [`Engine::load`], which appears whole or not at all.
+    /// Writes the engine to a file for [`Engine::load`], which appears whole or not at all. A rank writes its part.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        plan::PendingFile::write_whole(path.as_ref(), self.engine.file().bytes())
+        let rank = self.engine.plan().shard().map_or(0, |shard| shard.rank);
+        plan::PendingFile::write_whole(&runtime::shards::path_of_rank(path.as_ref(), rank), self.engine.file().bytes())
     }
 
     #[doc(hidden)]

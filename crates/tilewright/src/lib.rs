@@ -49,10 +49,13 @@ mod panics;
 mod precision;
 #[cfg(feature = "compiler")]
 pub mod primitives;
+mod ranks;
 #[cfg(feature = "compiler")]
 mod refit;
 #[doc(hidden)]
 pub mod settings;
+#[cfg(feature = "compiler")]
+mod sharding;
 #[cfg(feature = "compiler")]
 mod tuning;
 #[cfg(feature = "compiler")]
@@ -67,6 +70,7 @@ pub use onnx::{DimRange, Layer, Operator, Partition, Problem, Report, Support, W
 pub use options::{Options, Target};
 #[doc(hidden)]
 pub use panics::catch_panic;
+pub use ranks::Ranks;
 #[cfg(feature = "compiler")]
 pub use refit::{refit, refit_from_onnx};
 pub use runtime::cuda::{DeviceMemory, DeviceTensor};

@@ -82,9 +82,10 @@ pub enum Precision {
 pub struct Options {
     /// By default a build is for the CPU, and an engine runs on what it was built for.
     pub target: Option<Target>,
-    /// The number of the GPU, among those of its target. By default 0.
+    /// The number of the GPU, among those of its target. By default 0, or a shard's rank among those on its machine.
     pub device: Option<usize>,
-    /// The threads that a run or a build uses. By default, as many as the process may run at once.
+    /// The threads that a run or a build uses. By default, as many as the process may run at once, which the
+    /// shards on one machine divide among them.
     pub threads: Option<usize>,
     /// Outside libraries that an engine may call. In a build, each is a candidate for the tuner and its records.
     pub libraries: Vec<Arc<dyn Library>>,
@@ -154,6 +155,10 @@ pub struct Options {
     /// Whether [`build`](crate::build) writes an engine that [`refit`](crate::refit()) can give new weights.
     #[cfg(feature = "compiler")]
     pub refittable: bool,
+    /// Divides the weights among so many [`Ranks`](crate::Ranks). [`build`](crate::build) writes a file for each, and
+    /// [`Engine::compile`](crate::Engine::compile) makes this process's part.
+    #[cfg(feature = "compiler")]
+    pub shards: Option<usize>,
     /// The cache's folder. By default `TILEWRIGHT_CACHE`, or else `tilewright` in the user's cache folder.
     #[cfg(feature = "compiler")]
     pub cache_dir: Option<PathBuf>,
@@ -196,10 +201,12 @@ impl Options {
             return Err(Error::invalid(format!("the engine is built for {built}, not for {wanted}"))
                 .help(format!("build it again with `--target {option}`")));
         }
-        let device = self.device.unwrap_or(0);
+        let job = file.plan().shard().and_then(|_| vendors::ranks::launched());
+        let device = self.device.or(job.map(|job| job.local_rank)).unwrap_or(0);
+        let threads = self.threads.unwrap_or((self.thread_count() / job.map_or(1, |job| job.local_count)).max(1));
         match self.remotes.get(machine) {
             Some(remote) => remote.load(file, self.threads, device),
-            None => runtime::Engine::load_with(file, self.thread_count(), device, &self.libraries),
+            None => runtime::Engine::load_with(file, threads, device, &self.libraries),
         }
     }
 

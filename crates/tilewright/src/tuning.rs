@@ -22,6 +22,7 @@ pub(crate) fn records(options: &Options, arch: &'static str) -> Result<Records> 
 
 pub(crate) fn tune_if_asked(model: &Model, options: &Options) -> Result<()> {
     let Some(budget) = options.tune else { return Ok(()) };
+    crate::sharding::refuse_other_options(options)?;
     let (goal, cache) = (Goal::new(options)?, compiler::open_cache(options)?);
     goal.require_device(options).map_err(|error| error.within("tuning"))?;
     let records = &records(options, goal.target.arch())?;

@@ -1,4 +1,4 @@
-//! cuBLASLt, cuDNN, oneDNN and OpenBLAS as [`Library`]s. Each is loaded when it is first needed, and no header is.
+//! cuBLASLt, cuDNN, oneDNN, OpenBLAS, MPI and NCCL as [`Library`]s. Each is loaded when it is first needed, and no header is.
 
 pub mod binding;
 mod card;
@@ -7,6 +7,7 @@ mod cudnn;
 mod layout;
 mod onednn;
 mod openblas;
+pub mod ranks;
 
 use offload::Library;
 use std::sync::Arc;
@@ -21,7 +22,7 @@ pub fn for_cuda() -> Vec<Arc<dyn Library>> {
     vec![Arc::new(cublaslt::CublasLt), Arc::new(cudnn::Cudnn)]
 }
 
-/// `cublaslt`, `cudnn`, `onednn` or `openblas`.
+/// `cublaslt`, `cudnn`, `onednn`, `openblas`, `mpi` or `nccl`.
 pub fn named(name: &str) -> Option<Arc<dyn Library>> {
-    for_cpu().into_iter().chain(for_cuda()).find(|library| library.name() == name)
+    for_cpu().into_iter().chain(for_cuda()).chain(ranks::libraries()).find(|library| library.name() == name)
 }

@@ -22,6 +22,9 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Outcome {
+    if args.paced {
+        args.shared.refuse_shards("`--paced`")?;
+    }
     let mut subject = args.timed.prepare(&args.shared)?;
     let launches = subject.time_launches()?;
     let flops: f64 = launches.iter().map(|launch| launch.flops as f64).sum();

@@ -34,6 +34,7 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Outcome {
+    args.shared.refuse_shards("`export`")?;
     let Target::Cpu(cpu) = Goal::likely_target(&args.shared.options()?) else {
         return Err(Failure::Usage("`export` takes no GPU's `--target`; `--arch wasm32` includes WebGPU".into()));
     };

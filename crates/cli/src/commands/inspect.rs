@@ -7,7 +7,7 @@ use crate::report::{self, Profile, Subject};
 use crate::{Outcome, text};
 use clap::builder::PossibleValuesParser;
 use hardware::{Gpu, Target};
-use plan::{Bindings, CodeKind, EngineFile, PendingFile, Symbol};
+use plan::{Bindings, CodeKind, Collective, EngineFile, PendingFile, Shard, Symbol};
 use std::path::{Path, PathBuf};
 use tensor::{DType, Error, Form, Result};
 use tilewright::Options;
@@ -42,7 +42,8 @@ pub struct Args {
 const LOWERED_STAGES: [&str; 5] = ["lower", "choices", "kernels", "source", "plan"];
 
 fn emitted() -> impl Iterator<Item = &'static str> {
-    let (target, choices) = (Target::Cuda(Gpu::SM90), compile::Choices::default());
+    let choices = compile::Choices { shard: Some(Shard { rank: 0, count: 1 }), ..Default::default() };
+    let target = Target::Cuda(Gpu::SM90);
     let passes: Vec<_> = compile::pipeline(&target, Some(DType::F16), &choices).iter().map(|pass| pass.name).collect();
     ["onnx", "import"].into_iter().chain(passes).chain(LOWERED_STAGES)
 }
@@ -111,7 +112,7 @@ fn layers(report: &tilewright::Report) -> String {
 }
 
 fn emit(model: &onnx::Model, options: &Options, stage: &str) -> Result<String> {
-    let goal = Goal::new(options)?;
+    let goal = Goal::of_own_rank(options)?;
     let imported = compiler::import(model, options)?;
     let (narrow, mut graph, mut reached) = (imported.narrow.or(goal.narrow), imported.graph, "import");
     for pass in compile::pipeline(&goal.target, narrow, &goal.choices) {
@@ -123,8 +124,9 @@ fn emit(model: &onnx::Model, options: &Options, stage: &str) -> Result<String> {
         return Ok(graph.to_string());
     }
     if !LOWERED_STAGES.contains(&stage) {
-        return Err(Error::invalid(format!("a build with these options has no stage {stage:?}"))
-            .help("some passes run only with `--target cuda`, with `--precision`, or where the schedule merges"));
+        return Err(Error::invalid(format!("a build with these options has no stage {stage:?}")).help(
+            "some passes run only with `--target cuda`, with `--precision` or `--shards`, or where the schedule merges",
+        ));
     }
     let variants = compile::optimize_variants(&imported.variants, &goal.target, narrow, &goal.choices)?;
     let lowered = compile::lower_variants(graph, &variants, &goal.target, &goal.choices)?;
@@ -179,6 +181,12 @@ fn overview(file: &EngineFile) -> Result<String> {
         lines.push(format!("code     {} in {kernels} kernels for {}{form}", text::bytes(code.bytes.len()), code.arch));
     }
     lines.extend(plan.libraries().into_iter().map(|library| format!("calls    {library}")));
+    if let Some(Shard { rank, count }) = plan.shard() {
+        let calls = |collective| plan.exchanges().filter(|(exchange, _)| exchange.collective == collective).count();
+        let sums = text::counted(calls(Collective::AllReduce), "all-reduce");
+        let gathers = text::counted(calls(Collective::AllGather), "all-gather");
+        lines.push(format!("shard    rank {rank} of {count}, with {sums} and {gathers}"));
+    }
     let mut usual = Bindings::new(&plan.symbols);
     usual.derive(plan)?;
     lines.push(format!("weights  {}", text::bytes(file.weights().len())));

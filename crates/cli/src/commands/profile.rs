@@ -2,7 +2,7 @@
 
 use super::timing::{self, Span, quantile};
 use crate::options::Shared;
-use crate::{Outcome, text};
+use crate::{Outcome, job, text};
 use plan::{Launch, PendingFile, Plan};
 use runtime::cuda::Footprint;
 use runtime::{Engine, Gauge, Limits, Timing};
@@ -61,6 +61,9 @@ pub fn main(args: &Args) -> Outcome {
     let after = gauge.measure()?;
     let run_us =
         1e3 * quantile(&mut subject.time(Span { runs: runs.len().min(WHOLE_RUNS) as u32, time: Duration::ZERO })?, 0.5);
+    if job::is_silent() {
+        return Ok(());
+    }
     let limits = Limits {
         flops_per_second: before.flops_per_second.max(after.flops_per_second),
         bytes_per_second: before.bytes_per_second.max(after.bytes_per_second),

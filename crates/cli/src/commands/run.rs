@@ -4,7 +4,7 @@ use crate::files::{self, Format};
 use crate::inputs::InputArgs;
 use crate::model::Model;
 use crate::options::Shared;
-use crate::{Outcome, text};
+use crate::{Outcome, job, text};
 use std::path::PathBuf;
 use tensor::{Scalar, Tensor, Value};
 use tilewright::compiler::Reuse;
@@ -32,6 +32,9 @@ pub fn main(args: &Args) -> Outcome {
     let (engine, feed) =
         Model::open(&args.model, &args.shared)?.load(&args.shared, &args.inputs, Reuse::AnyUsualSizes)?;
     let outputs = engine.context().run_named(&feed, None)?;
+    if job::is_silent() {
+        return Ok(());
+    }
     let plan = engine.plan();
     if let Some(folder) = &args.output_dir {
         files::write_outputs(folder, args.output_format, plan, &outputs)?;

@@ -104,6 +104,7 @@ impl LimitArgs {
 }
 
 pub fn main(args: &Args) -> Outcome {
+    args.shared.refuse_shards("`serve`")?;
     let mut names = BTreeSet::new();
     if let Some((name, _)) = args.models.iter().chain(&args.generate).find(|(name, _)| !names.insert(name)) {
         return Err(Failure::Usage(format!("two models are named {name}")));

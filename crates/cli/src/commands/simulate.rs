@@ -11,6 +11,7 @@ use tilewright::compiler::{self, Goal};
 
 /// Gives the model's plan and its outputs.
 pub fn run(model: &Path, inputs: &InputArgs, shared: &Shared) -> Outcome<(Plan, Vec<Tensor>)> {
+    shared.refuse_shards("`--simulate`")?;
     let model = onnx::Model::open(model)?;
     let mut options = shared.options_for(&model)?;
     let Goal { target, narrow, choices, .. } = Goal::new(&options)?;

@@ -1,9 +1,9 @@
 //! What `bench` and `profile` share: a loaded model with inputs, and repeated runs of it.
 
-use crate::Outcome;
 use crate::inputs::{Feed, InputArgs};
 use crate::model::Model;
 use crate::options::Shared;
+use crate::{Outcome, job};
 use runtime::{Context, Engine, Timing};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -43,7 +43,7 @@ pub struct Span {
 impl Span {
     pub fn repeat<T>(self, mut run: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
         let (start, mut results) = (Instant::now(), Vec::new());
-        while results.len() < self.runs as usize || start.elapsed() < self.time {
+        while results.len() < self.runs as usize || job::agree(start.elapsed() < self.time)? {
             results.push(run()?);
         }
         Ok(results)
@@ -97,7 +97,8 @@ impl Subject {
 
     /// Such as "8 threads", or a card's name.
     pub fn device(&self) -> String {
-        self.engine.device_name()
+        let ranks = job::several().map_or(String::new(), |count| format!(" in each of {count} ranks"));
+        self.engine.device_name() + &ranks
     }
 
     pub fn input_shapes(&self) -> BTreeMap<&str, &[usize]> {

@@ -6,7 +6,7 @@ use super::timing::quantile;
 use crate::inputs::InputArgs;
 use crate::model::Model;
 use crate::options::Shared;
-use crate::{Failure, Outcome, files, text};
+use crate::{Failure, Outcome, files, job, text};
 use plan::Plan;
 use std::path::{Path, PathBuf};
 use tensor::{DType, Error, ErrorKind, Result, Tensor, Value};
@@ -57,6 +57,9 @@ fn limit(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn main(args: &Args) -> Outcome {
+    if args.locate {
+        args.shared.refuse_shards("`--locate`")?;
+    }
     if let ([folder], false) = (&args.folders[..], args.json) {
         let Comparison { lines, wrong, compared, faults } = verify(args, folder)?;
         let verdict = match (wrong.len(), faults.len()) {
@@ -71,6 +74,10 @@ pub fn main(args: &Args) -> Outcome {
         let (verdict, detail) = match verify(args, folder) {
             Ok(Comparison { wrong, faults, .. }) if wrong.is_empty() && faults.is_empty() => ("pass", String::new()),
             Ok(Comparison { wrong, faults, .. }) => ("wrong", [wrong, faults].concat().join("\n  ")),
+            // The other ranks may not have failed, and would then be in another folder.
+            Err(Failure::Error(error)) if job::several().is_some() => {
+                return Err(error.within(folder.display().to_string()).into());
+            }
             Err(Failure::Error(error)) if error.kind() == ErrorKind::Unsupported => ("refused", error.to_string()),
             Err(Failure::Error(error)) => ("failed", error.to_string()),
             Err(other) => return Err(other),
@@ -108,6 +115,9 @@ fn verify(args: &Args, folder: &Path) -> Outcome<Comparison> {
         let (data, path) = (folder.join(&name), folder.join("model.onnx"));
         let inputs = InputArgs::from_folder(&data);
         let (plan, outputs) = run(args, &path, &inputs, &name)?;
+        if job::is_silent() {
+            continue;
+        }
         let signature = &plan.signature;
         for (position, (output, got)) in signature.outputs.iter().zip(signature.results(&outputs)?).enumerate() {
             let expected =

@@ -463,6 +463,54 @@ def external_data(rng: Rng) -> Case:
     )
 
 
+def small_transformer(rng: Rng) -> Case:
+    """A layer with fused projections and past keys, whose 6 heads and 101 tokens four ranks share unevenly."""
+    shapes = {"table": (101, 48), "qkv": (48, 144), "bias": (144,), "out": (48, 48), "up": (48, 64), "down": (64, 48)}
+    w = {name: rand(rng, *shape) / 4 for name, shape in shapes.items()}
+    nodes = [
+        node("Gather", "table tokens", "x"),
+        node("LayerNormalization", "x ones", "n"),
+        node("MatMul", "n qkv", "product"),
+        node("Add", "product bias", "fused"),
+        node("Split", "fused", "q k v", axis=2),
+        *(node("Reshape", f"{name} heads", f"{name}_heads") for name in "qkv"),
+        *(node("Transpose", f"{name}_heads", f"{name}_new", perm=[0, 2, 1, 3]) for name in "qkv"),
+        node("Concat", "past k_new", "keys", axis=2),
+        node("Concat", "past v_new", "values", axis=2),
+        node("Transpose", "keys", "keys_t", perm=[0, 1, 3, 2]),
+        node("MatMul", "q_new keys_t", "scores"),
+        node("Softmax", "scores", "weights"),
+        node("MatMul", "weights values", "attended"),
+        node("Transpose", "attended", "by_token", perm=[0, 2, 1, 3]),
+        node("Reshape", "by_token rows", "joined"),
+        node("MatMul", "joined out", "mixed"),
+        node("Add", "x mixed", "y"),
+        node("LayerNormalization", "y ones", "m"),
+        node("MatMul", "m up", "wide"),
+        node("Relu", "wide", "active"),
+        node("MatMul", "active down", "narrow"),
+        node("Add", "y narrow", "z"),
+        node("LayerNormalization", "z ones", "last"),
+        node("Transpose", "table", "table_t"),
+        node("MatMul", "last table_t", "logits"),
+    ]
+    weights = [const(name, array) for name, array in w.items()]
+    weights += [const("ones", np.ones(48)), ints("heads", [0, 0, 6, 8]), ints("rows", [0, 0, 48])]
+    inputs = [value("tokens", [2, "new"], I64), value("past", [2, 6, "old", 8])]
+    outputs = [value("logits", [2, "new", 101]), value("keys", [2, 6, None, 8])]
+    data: list[DataSet] = []
+    for new, old in ((3, 0), (1, 3)):
+        tokens, past = rng.integers(0, 101, (2, new)), rand(rng, 2, 6, old, 8)
+        x = w["table"][tokens]
+        q, k, v = (normalize(x) @ w["qkv"] + w["bias"]).reshape(2, new, 3, 6, 8).transpose(2, 0, 3, 1, 4)
+        keys, values = np.concatenate([past, k], 2), np.concatenate([past, v], 2)
+        attended = softmax(q @ keys.swapaxes(2, 3)) @ values
+        y = x + attended.swapaxes(1, 2).reshape(2, new, 48) @ w["out"]
+        z = y + np.maximum(normalize(y) @ w["up"], 0) @ w["down"]
+        data.append(([tokens, past], [normalize(z) @ w["table"].T, keys]))
+    return Case(model(nodes, inputs, outputs, weights), data, atol=1e-4)
+
+
 CASES = (
     pad_then_pool,
     cast_round_trips,
@@ -485,6 +533,7 @@ CASES = (
     fully_masked_softmax,
     external_data,
     sorts_and_selections,
+    small_transformer,
 )
 
 if __name__ == "__main__":

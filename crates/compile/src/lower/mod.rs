@@ -3,6 +3,7 @@
 mod arena;
 mod bound;
 mod control;
+mod exchange;
 mod external;
 mod gaps;
 mod order;

@@ -158,7 +158,10 @@ impl<'a> Scope<'a> {
             supplied: None,
         };
         let target = company.share_of(self.lowering.target);
-        let kernels = library::generate_or_offload(&job, &target, &self.lowering.choices.libraries)?;
+        let kernels = match self.graph.op(value).is_exchange() && !copies {
+            true => vec![Piece::Call(self.lowering.exchange(&job)?.into())],
+            false => library::generate_or_offload(&job, &target, &self.lowering.choices.libraries)?,
+        };
         let first = self.lowering.launches.borrow().len();
         let (launches, requested) = (first..first + kernels.len(), self.requested.take());
         let mut producers: Vec<_> =

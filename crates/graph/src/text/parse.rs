@@ -189,6 +189,8 @@ impl<'a> Parser<'a> {
             "view" => Op::View(self.exprs(text, &ty()?.shape)?),
             "pad" => Op::Pad(self.exprs(text, &ty()?.shape)?),
             "concat" => Op::Concat(labelled(text, "axis")?),
+            "all_reduce" => Op::AllReduce(labelled(text, "tag")?),
+            "all_gather" => Op::AllGather(labelled(text, "tag")?),
             "gather" => Op::Gather(self.coordinates(text, &ty()?.shape)?),
             "scatter" => {
                 let combine = if text.accept("replace") { None } else { Some(reduction(text)?) };

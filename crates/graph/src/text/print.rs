@@ -94,6 +94,7 @@ impl<'a> Printer<'a> {
             Op::Iota(element) => write!(f, " [{element}]"),
             Op::Concat(axis) => write!(f, " axis {axis}"),
             Op::Result(position) => write!(f, " at {position}"),
+            Op::AllReduce(tag) | Op::AllGather(tag) => write!(f, " tag {tag}"),
             Op::Gather(coordinates) => write!(f, " [{}]", list(coordinates)),
             Op::Scatter { coordinates, combine } => {
                 write!(f, " {} [{}]", combine.map_or("replace", |reduction| reduction.name()), list(coordinates))

@@ -15,6 +15,7 @@ pub struct Boundary {
 pub enum Cause {
     Output,
     Controls,
+    Exchanged,
     BufferLimit,
     Concatenated,
     ReadFromMemory,
@@ -35,6 +36,7 @@ impl fmt::Display for Cause {
         f.write_str(match self {
             Self::Output => "Its result is an output of the model, or of a branch or a loop.",
             Self::Controls => "Its result goes into a branch or a loop, or decides a size.",
+            Self::Exchanged => "Its result goes to other ranks, or comes from them.",
             Self::BufferLimit => "Together they would bind more buffers than the device allows.",
             Self::Concatenated => "Its result is written straight into a concatenation.",
             Self::ReadFromMemory => "The next template needs this operand in memory, in its own layout.",

@@ -125,6 +125,8 @@ impl Fusion {
         let controls =
             controlled.flat_map(|value| graph.operands(value).to_vec()).map(|value| (value, Cause::Controls));
         let mut causes: Vec<_> = controls.chain(outputs.map(|value| (value, Cause::Output))).collect();
+        let exchanges = graph.values().filter(|&value| graph.op(value).is_exchange());
+        causes.extend(exchanges.flat_map(|value| [value, graph.operands(value)[0]]).map(|x| (x, Cause::Exchanged)));
         causes.iter().for_each(|(value, _)| exported[value.index()] = true);
         loop {
             let mut fusion = Self::exporting(graph, reads, &exported);

@@ -7,6 +7,7 @@ mod merge;
 mod precision;
 mod quantized;
 mod random;
+mod shard;
 
 use expect_test::Expect;
 use graph::{Builder, Graph, Op, Value};

@@ -210,6 +210,17 @@ impl Run<'_> {
         unsafe { self.queue.routines.get_mut().prepare(&Invocation { stream: self.queue.stream.cast(), ..at }) }
     }
 
+    /// NCCL needs all ranks to agree on the order of exchanges and on which are captured, so none goes into a graph.
+    ///
+    /// # Safety
+    /// As for [`Device::launch`], and the call must be prepared.
+    unsafe fn exchange(&mut self, at: Invocation) -> Result<()> {
+        self.barrier()?;
+        (self.batches, self.graph) = (self.batches + 1, None);
+        // SAFETY: the caller vouches for the buffers, and the stream is valid during a run.
+        unsafe { self.queue.routines.get_mut().run(&Invocation { stream: self.queue.stream.cast(), ..at }) }
+    }
+
     fn record(&mut self, step: usize, kind: Kind, words: impl IntoIterator<Item = u64>) {
         let Queue { batch, predecessors, stopwatch, .. } = self.queue;
         batch.predecessors(self.program, step, predecessors);
@@ -264,9 +275,14 @@ impl Device for Run<'_> {
     unsafe fn launch(&mut self, step: usize, launch: &Launch, call: &Call) -> Result<()> {
         if block_count(call)? > 0 {
             if let Some(external) = launch.external() {
+                let at = Invocation::new(step, external, &call.grid, &call.pointers);
+                let within = |error: Error| error.within(&launch.about.title);
                 // SAFETY: the caller's promises are the same.
-                unsafe { self.prepare(Invocation::new(step, external, &call.grid, &call.pointers)) }
-                    .map_err(|error| error.within(&launch.about.title))?;
+                unsafe { self.prepare(at) }.map_err(within)?;
+                if external.exchange().is_some() {
+                    // SAFETY: the same, and it is prepared.
+                    return unsafe { self.exchange(at) }.map_err(within);
+                }
             }
             let addresses = call.pointers.iter().map(|pointer| pointer.addr());
             let unsigned = call.grid.iter().copied().chain(addresses).map(|word| word as u64);

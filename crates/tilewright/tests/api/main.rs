@@ -7,6 +7,7 @@ mod generation;
 mod models;
 mod on_card;
 mod primitives;
+mod sharding;
 #[cfg(target_os = "linux")]
 mod soak;
 mod variants;

@@ -226,6 +226,7 @@ pub fn main(Args { operation, profiling, shared: WithoutModel { shared, misplace
     if let Some(option) = misplaced {
         return Err(Failure::Usage(format!("--{option} is for models; see `tilewright kernels OPERATION --help`")));
     }
+    shared.refuse_shards("`kernels`")?;
     let (problems, counts): (Vec<_>, Vec<_>) =
         problems::gather(operation.as_ref(), profiling.problems.as_deref())?.into_iter().unzip();
     let (options, mut records) = (shared.options()?, Vec::new());
