@@ -61,7 +61,7 @@ prints "in each of 2 ranks" on 2 tilewright bench model.engine --data "$data" --
 echo "wrong launches"
 refuses "mpiexec -n 2" tilewright run model.engine --data "$data"
 refuses "mpiexec -n 2" on 3 tilewright run model.engine --data "$data"
-refuses "cannot use .* which TILEWRIGHT_MPI names" on 1 env TILEWRIGHT_MPI=none tilewright run model.engine --data "$data"
+refuses "^error: cannot use .* which TILEWRIGHT_MPI names" on 2 env TILEWRIGHT_MPI=none tilewright run model.engine --data "$data"
 cp model.engine twins.engine
 cp model.engine twins.engine.rank1
 refuses "rank 1 was given the engine of rank 0" on 2 tilewright run twins.engine --data "$data"

@@ -5,7 +5,6 @@ use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use tensor::Result;
-use tilewright::Ranks;
 use vendors::ranks;
 
 /// An error is usually that of all ranks. The others leave the first so long to report it and end the job.
@@ -16,9 +15,12 @@ static IS_SHARED: AtomicBool = AtomicBool::new(false);
 
 pub fn together(command: impl FnOnce() -> Outcome) -> Outcome {
     IS_SHARED.store(true, Ordering::Relaxed);
-    let ranks = Ranks::join()?;
+    // MPI can end the job only once it has started. A lone rank starts it if its model turns out to be sharded.
+    if several().is_some() {
+        ranks::join()?;
+    }
     match command() {
-        Ok(()) | Err(Failure::OutputClosed) => Ok(ranks.leave()?),
+        Ok(()) | Err(Failure::OutputClosed) => Ok(ranks::leave()?),
         failure => failure,
     }
 }

@@ -44,6 +44,7 @@ pub(crate) fn meet_other_ranks(plan: &Plan) -> Result<()> {
         .help("give all ranks the name that `build -o` was given, and keep the files' names"));
     }
     let mut hasher = DefaultHasher::new();
+    plan.inputs.iter().for_each(|port| plan.type_text(port).hash(&mut hasher));
     for call in plan.launches().filter_map(Launch::external) {
         let Some((exchange, dtype)) = call.exchange() else { continue };
         (&call.library, exchange.collective, exchange.tag, dtype).hash(&mut hasher);

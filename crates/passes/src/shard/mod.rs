@@ -7,40 +7,45 @@ use crate::rebuild::Rebuild;
 use cut::Cut;
 use forms::{Form, LEAST_WEIGHTS};
 use graph::{Coordinate, Graph, Op, Type, Value};
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use tensor::{DType, Error, Expr, Result, Shape, shape};
 
-/// Each rank takes all of the inputs and gives all of the outputs. Branches and loops stay whole.
+/// Each rank takes all of the inputs and gives all of the outputs, and so it is with each branch and loop.
 pub fn shard(graph: &Graph, rank: usize, ranks: usize) -> Result<Graph> {
-    let forms = forms::choose(graph, ranks);
-    if forms.iter().all(|form| *form == Form::Whole) {
+    let mut hasher = DefaultHasher::new();
+    hash_weights(graph, &mut hasher);
+    let first_tag = hasher.finish() >> 32;
+    let tag = Cell::new(first_tag);
+    let part = part_of(graph, rank, ranks, &tag)?;
+    if tag.get() == first_tag {
         return Err(Error::unsupported(format!(
-            "the model has nothing to shard: outside branches and loops, no matrix product or table has \
-             {LEAST_WEIGHTS} weights or more and a column for each of {ranks} ranks"
+            "the model has nothing to shard: no matrix product or table has {LEAST_WEIGHTS} weights or more, and a \
+             column for each of {ranks} ranks"
         ))
-        .help("build and run it as one process, without `--shards`"));
+        .help("build and run it as one process, without `--shards` and `mpiexec`"));
     }
-    let (rebuild, tag) = (Rebuild::new(graph), fingerprint(graph));
-    let mut sharding = Sharding { old: graph, rebuild, shares: HashMap::new(), rank, ranks, tag };
-    for (value, form) in graph.values().zip(forms) {
+    Ok(part)
+}
+
+fn part_of(graph: &Graph, rank: usize, ranks: usize, tag: &Cell<u64>) -> Result<Graph> {
+    let mut sharding = Sharding { old: graph, rebuild: Rebuild::new(graph), shares: HashMap::new(), rank, ranks, tag };
+    for (value, form) in graph.values().zip(forms::choose(graph, ranks)) {
         sharding.make(value, form).map_err(|error| error.within(graph.describe(value)))?;
     }
     Ok(sharding.rebuild.finish())
 }
 
 /// Tells models apart by samples of their large weights, without reading them all.
-fn fingerprint(graph: &Graph) -> u64 {
+fn hash_weights(graph: &Graph, hasher: &mut DefaultHasher) {
     const SAMPLES: usize = 8;
     const SAMPLE_BYTES: usize = 64;
-    let mut hasher = DefaultHasher::new();
     let constants = graph.values().filter_map(|value| graph.as_constant(value));
     for bytes in constants.filter(|tensor| tensor.len() as i64 >= LEAST_WEIGHTS).map(|tensor| tensor.bytes()) {
-        bytes
-            .chunks(bytes.len().div_ceil(SAMPLES))
-            .for_each(|run| run[..SAMPLE_BYTES.min(run.len())].hash(&mut hasher));
+        bytes.chunks(bytes.len().div_ceil(SAMPLES)).for_each(|run| run[..SAMPLE_BYTES.min(run.len())].hash(hasher));
     }
-    hasher.finish() >> 32
+    graph.values().flat_map(|value| graph.op(value).subgraphs()).for_each(|subgraph| hash_weights(subgraph, hasher));
 }
 
 struct Sharding<'a> {
@@ -51,8 +56,8 @@ struct Sharding<'a> {
     shares: HashMap<(Value, Cut), Value>,
     rank: usize,
     ranks: usize,
-    /// That of the last exchange.
-    tag: u64,
+    /// That of the model's last exchange so far.
+    tag: &'a Cell<u64>,
 }
 
 impl Sharding<'_> {
@@ -60,7 +65,7 @@ impl Sharding<'_> {
         self.rebuild.attribute_to(value);
         let whole = match form {
             Form::Whole if self.rebuild.is_set(value) => return Ok(()),
-            Form::Whole => self.rebuild.copy(value, &|subgraph| Ok(subgraph.clone()))?,
+            Form::Whole => self.rebuild.copy(value, &|inner| part_of(inner, self.rank, self.ranks, self.tag))?,
             Form::Shares(cuts) => return cuts.into_iter().try_for_each(|cut| self.compute_share(value, cut).map(drop)),
             Form::Gathered(cut) => self.compute_share(value, cut).and_then(|share| self.gather(value, cut, share))?,
             Form::Summed(cuts) => self.sum(value, cuts)?,
@@ -69,9 +74,9 @@ impl Sharding<'_> {
         Ok(())
     }
 
-    fn next_tag(&mut self) -> u64 {
-        self.tag += 1;
-        self.tag
+    fn next_tag(&self) -> u64 {
+        self.tag.update(|tag| tag + 1);
+        self.tag.get()
     }
 
     fn start(&self, cut: Cut) -> i64 {

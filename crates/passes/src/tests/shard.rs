@@ -2,7 +2,7 @@
 
 use super::{assert_agree, parse, sample_inputs};
 use crate::{lower_precision, optimize, shard};
-use graph::{Builder, Graph, Op, Value};
+use graph::{Builder, Graph, Op, Type, Value};
 use tensor::{DType, Expr, Result};
 
 /// Copies a rank's nodes up to its next exchange, and gives that.
@@ -111,7 +111,8 @@ fn groups_of_heads_stay_whole_and_too_few_are_gathered() {
     assert_eq!([2, 3, 4].map(|ranks| exchanges(GROUPED, ranks)), [[1, 0], [1, 0], [0, 4]]);
 }
 
-const GATED: &str = "graph(%ids: i64[3], %TABLE: f32[50, 48], %UP: f32[48, 100], %DOWN: f32[50, 48], %HEAD: f32[48, 53]) {
+const GATED: &str =
+    "graph(%ids: i64[3], %TABLE: f32[50, 48], %UP: f32[48, 100], %DOWN: f32[50, 48], %HEAD: f32[48, 53]) {
     %rows: i64[3, 48] = view %ids [i0]
     %x: f32[3, 48] = gather %TABLE, %rows [?, i1]
     %both: f32[3, 100] = matmul %x, %UP
@@ -155,6 +156,25 @@ fn ranks_exchange_f32_at_a_lower_precision_and_their_graphs_parse_back() {
     let sent = parts[0].values().filter(|&value| parts[0].op(value).is_exchange()).map(|value| parts[0].dtype(value));
     assert_eq!(sent.collect::<Vec<_>>(), [DType::F32; 3]);
     assert_eq!(format!("{:#}", parts[1]).parse::<Graph>().unwrap(), parts[1]);
+}
+
+#[test]
+fn branches_are_divided_with_tags_of_their_own() {
+    let (layers, mut g) = (std::sync::Arc::new(parse(GROUPED)), Builder::new());
+    let go = g.input("go", Type::new(DType::Bool, []));
+    let x = g.input("x", layers.ty(layers.inputs()[0].value).clone());
+    let result = layers.ty(layers.outputs()[0].value).clone();
+    let both = Op::If { then: layers.clone(), otherwise: layers.clone() };
+    let both = g.add_node(both, &[go, x], Type::new(DType::Bool, [Expr::ZERO])).unwrap();
+    let y = g.add_node(Op::Result(0), &[both], result).unwrap();
+    g.output("y", y);
+    let parts = split(&g.finish(), 3);
+    let [then, otherwise] = [0, 1].map(|branch| {
+        let own: Vec<_> = parts.iter().map(|part| part.op(both).subgraphs()[branch].clone()).collect();
+        assert_agree(&layers, &joined(&own).unwrap(), &sample_inputs(&layers), 1e-4);
+        own[0].op(own[0].outputs()[0].value).clone()
+    });
+    assert!(then.is_exchange() && then != otherwise);
 }
 
 #[test]
