@@ -51,7 +51,7 @@ pub fn declared_inputs(model: &onnx::Model) -> Vec<(String, Wrapping)> {
 
 impl Model {
     pub fn open(path: &Path, shared: &Shared) -> Outcome<Self> {
-        let path = &if job::several().is_some() && !is_named_onnx(path) { own_path(path) } else { path.into() };
+        let path = &if job::several().is_some() && !is_named_onnx(path) { own_path(path)? } else { path.into() };
         if !is_engine(path) {
             return Ok(Self::Onnx(shared.open_onnx(path)?.into()));
         }

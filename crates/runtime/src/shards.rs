@@ -13,13 +13,19 @@ pub fn path_of_rank(engine: &Path, rank: usize) -> PathBuf {
 }
 
 /// The file that this process loads for `engine`. A machine needs only the files of its own ranks.
-pub fn own_path(engine: &Path) -> PathBuf {
+pub fn own_path(engine: &Path) -> Result<PathBuf> {
     let place = ranks::place();
     let own = path_of_rank(engine, place.rank);
     let is_first = |file: EngineFile| file.plan().shard() == Some(Shard { rank: 0, ..place });
-    let has_own =
-        place.rank > 0 && if engine.exists() { open_engine(engine).is_ok_and(is_first) } else { own.exists() };
-    if has_own { own } else { engine.into() }
+    let is_sharded = || if engine.exists() { open_engine(engine).is_ok_and(is_first) } else { own.exists() };
+    if place.rank == 0 || !is_sharded() {
+        return Ok(engine.into());
+    }
+    if !own.exists() {
+        return Err(Error::environment(format!("{} is missing", own.display()))
+            .help("`build --shards` wrote it; keep it under that name on this rank's machine"));
+    }
+    Ok(own)
 }
 
 /// Checks that the job has a rank for each of so many shards.

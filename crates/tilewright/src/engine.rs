@@ -41,7 +41,7 @@ impl Engine {
     ///
     /// Of a sharded engine each of the [`Ranks`](crate::Ranks) loads its own part, and waits for the others.
     pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
-        Self::new(runtime::open_engine(&runtime::shards::own_path(path.as_ref()))?, options)
+        Self::new(runtime::open_engine(&runtime::shards::own_path(path.as_ref())?)?, options)
     }
 
     /// Like [`Engine::load`], for the contents of an engine file. They are copied.

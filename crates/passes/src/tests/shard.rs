@@ -121,7 +121,7 @@ const GATED: &str =
     %open = sigmoid %gate
     %h = mul %open, %up
     %y: f32[3, 48] = matmul %h, %DOWN
-    %n = normalize %y epsilon 1e-5
+    %n: f32[3, 48] = normalize %y epsilon 1e-5
     %logits: f32[3, 53] = matmul %n, %HEAD
     return %logits }";
 
