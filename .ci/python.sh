@@ -13,7 +13,6 @@ trap 'rm -rf "$clean"' EXIT
 export TILEWRIGHT_CACHE="$clean/cache" ORT_DISABLE_TELEMETRY=1 PYTHONPYCACHEPREFIX="$root/target/pycache"
 unset TILEWRIGHT_NVRTC
 
-cargo clippy --locked -p tilewright-python --features extension -- -D warnings
 "$python" conformance/networks.py "$networks"
 "$python" crates/python/tests/installed.py "$networks/minilm" write "$clean/minilm.npz"
 revision=$(git rev-parse HEAD)

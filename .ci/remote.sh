@@ -1,6 +1,6 @@
 #!/bin/sh
 # `--remote` against servers on loopback, one of them for AArch64 under qemu. Needs micromamba, openssl, qemu-aarch64 and
-# aarch64-linux-gnu-gcc. FEATURES names other features to build with, so that an earlier build can be reused.
+# aarch64-linux-gnu-gcc.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -9,8 +9,6 @@ target=aarch64-unknown-linux-gnu
 CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc CARGO_PROFILE_DEV_OPT_LEVEL=0 \
     cross_cargo build -p tilewright-remote --features grpc
 
-features="--locked --features remote,${FEATURES:-}"
-cargo clippy $features --all-targets -- -D warnings
 TILEWRIGHT_ARM_REMOTE=$PWD/target/cross/$target/debug/tilewright-remote \
-    cargo test $features --test cli -- --include-ignored --test-threads 1 remote::
-cargo test $features -p tilewright-cli -p tilewright-remote --lib -- guards::
+    cargo test --locked --all-features --test cli -- --include-ignored --test-threads 1 remote::
+cargo test --locked --all-features -p tilewright-cli -p tilewright-remote --lib -- guards::

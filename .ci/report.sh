@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 . .ci/browser.sh
 install_browser graphviz
-cargo build --locked --features simulator,hip,opencl,webgpu --bin tilewright --example manual
+cargo build --locked --all-features --bin tilewright --example manual
 web/node_modules/.bin/tsc -p web
 node web/report.js
 python3 conformance/examples.py

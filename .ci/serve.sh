@@ -6,6 +6,5 @@ clients=${CLIENTS:-target/clients}
 [ -d "$clients" ] || python3 -m venv "$clients"
 "$clients/bin/pip" install -q --no-compile -c .ci/requirements.txt onnx pytest openai==3.76.1 'tritonclient[grpc,http]==2.75.0'
 
-# The command lands in a folder of its own, where it replaces no other build.
-CARGO_BUILD_BUILD_DIR=$PWD/target cargo build --locked -p tilewright-cli --features serve --target-dir target/serve
-TILEWRIGHT=$PWD/target/serve/debug/tilewright "$clients/bin/python" -m pytest -q -p no:cacheprovider -W ignore::DeprecationWarning crates/serve/tests
+cargo build --locked --all-features --bin tilewright --example manual
+TILEWRIGHT=$PWD/target/debug/tilewright "$clients/bin/python" -m pytest -q -p no:cacheprovider -W ignore::DeprecationWarning crates/serve/tests
