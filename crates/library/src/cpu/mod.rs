@@ -183,6 +183,16 @@ fn share(k: &Builder, count: &Expr, parts: &Expr, part: &Expr) -> (Expr, Expr) {
     (bound(part), bound(&(part + 1)))
 }
 
+/// The item to take at `turn`, so that `count` items of `bytes` each are read as several runs side by side. A core's
+/// prefetchers follow each run only a little way ahead, so one alone leaves a third of the bandwidth unused.
+fn in_runs(turn: &Expr, count: &Expr, bytes: i64) -> Expr {
+    const MOST_RUNS: i64 = 8;
+    const LEAST_RUN_BYTES: i64 = 4096;
+    let Some(count) = count.as_const() else { return turn.clone() };
+    let runs = (2..=MOST_RUNS).rfind(|runs| count % runs == 0 && count / runs * bytes >= LEAST_RUN_BYTES);
+    runs.map_or(turn.clone(), |runs| turn.modulo(runs) * (count / runs) + turn.floor_div(runs))
+}
+
 fn with_last(outer: &[Expr], last: &Expr) -> Vec<Expr> {
     [outer, std::slice::from_ref(last)].concat()
 }

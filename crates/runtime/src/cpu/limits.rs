@@ -119,13 +119,13 @@ mod vectors {
     }
 }
 
-/// Touches every cache line, in four streams, since one alone does not keep the prefetchers busy.
+/// Touches every cache line, in eight streams, since one alone does not keep the prefetchers busy.
 fn read(words: &[u64]) {
-    let quarter = words.len() / 4;
-    let lines = (0..quarter).step_by(8);
-    black_box(
-        lines.fold(0, |sum, at| {
-            sum ^ words[at] ^ words[at + quarter] ^ words[at + 2 * quarter] ^ words[at + 3 * quarter]
-        }),
-    );
+    let (part, mut sum, mut at) = (words.len() / 8, 0, 0);
+    while at < part {
+        sum ^= words[at] ^ words[at + part] ^ words[at + 2 * part] ^ words[at + 3 * part];
+        sum ^= words[at + 4 * part] ^ words[at + 5 * part] ^ words[at + 6 * part] ^ words[at + 7 * part];
+        at += 8;
+    }
+    black_box(sum);
 }

@@ -12,7 +12,7 @@ use super::split::{Span, Split};
 use super::stream::Stream;
 use super::{Layout, Panels};
 use crate::cpu::tile::{RowTiles, Tile, UNROLL};
-use crate::cpu::{Core, ceil_div, share};
+use crate::cpu::{Core, ceil_div, in_runs, share};
 use crate::maths::convert;
 use crate::product::Product;
 use kernel::{Array, Lanes, Ty, Val};
@@ -20,6 +20,8 @@ use tensor::{Expr, Result, shape};
 
 /// How many steps ahead the rows of a right operand are fetched. They lie too far apart for the hardware to do it.
 const STEPS_AHEAD: i64 = 16;
+/// Up to this many rows, memory sets the pace.
+const FEW_ROWS: i64 = 2;
 
 /// Gives the number of operations.
 pub(super) fn generate(core: &Core, product: &Product, config: Config, split: &Split) -> Result<Expr> {
@@ -210,11 +212,15 @@ impl Task<'_> {
         k.repeat(&self.depth.segments, |segment| {
             let (own_segment, first) = (&chunk.first_segment + &segment, &place.steps.first);
             let earlier_steps = &segment * &chunk.steps.length + first - &chunk.steps.first;
-            let left = |row: usize, step: &Expr| match &self.stream {
-                Some(stream) => stream.load(row, &(&earlier_steps + step)),
-                None => self.left.load(k, &row_starts[row], &own_segment, &(first + step)),
+            let reorder = |step: &Expr| match self.waits_for_weights(place) {
+                true => in_runs(step, &place.steps.length, self.panels.width() * ty.dtype.size() as i64),
+                false => step.clone(),
             };
-            let right = |step: &Expr, vector| self.right(place, &(&earlier_steps + step), vector);
+            let left = |row: usize, step: &Expr| match &self.stream {
+                Some(stream) => stream.load(row, &(&earlier_steps + reorder(step))),
+                None => self.left.load(k, &row_starts[row], &own_segment, &(first + reorder(step))),
+            };
+            let right = |step: &Expr, vector| self.right(place, &(&earlier_steps + reorder(step)), vector);
             let earlier_rounds = (number * &self.depth.segments + &segment) * chunk.steps.most.floor_div(UNROLL);
             tile.multiply(&place.steps.length, &left, &right, &|round| {
                 self.prefetch(place, &(&earlier_rounds + round));
@@ -224,6 +230,11 @@ impl Task<'_> {
             });
         });
         tile
+    }
+
+    fn waits_for_weights(&self, place: &Place) -> bool {
+        let has_few_rows = usual(&self.product.row_count()).max(place.rows.len() as i64) <= FEW_ROWS;
+        has_few_rows && self.product.window.is_none() && matches!(self.right, Right::Packed { .. })
     }
 
     /// Where rows are streamed, fetches the next tile's partial sums, and gives the rows that this pass is to fetch.
