@@ -22,6 +22,8 @@ mod symbols;
 
 pub use context::{Context, Timing};
 pub use cpu::MAX_THREADS;
+#[doc(hidden)]
+pub use cpu::copy_of;
 pub use engine::{Engine, map_engine, open_engine};
 pub use inputs::MISFIT;
 pub use limits::{Gauge, Limits};

@@ -71,6 +71,10 @@ impl Args {
         let (engine, mut feed) = Model::open(&self.model, shared)?.load(shared, &self.inputs, Reuse::SameUsualSizes)?;
         let (context, load) = (engine.context(), start.elapsed());
         tune::make_up_missing(engine.file(), &mut feed)?;
+        // A tensor may lie at any address within its file, and each run would then have to copy it.
+        for (_, tensor) in &mut feed {
+            *tensor = runtime::copy_of(tensor.dtype(), tensor.shape(), tensor.bytes())?;
+        }
         let mut subject = Subject { engine, load, first_run_ms: 0.0, context, feed };
         let start = Instant::now();
         subject.run()?;

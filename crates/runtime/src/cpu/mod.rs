@@ -146,7 +146,7 @@ impl Runner {
 }
 
 /// A tensor with aligned memory of its own.
-pub(crate) fn copy_of(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Tensor> {
+pub fn copy_of(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Tensor> {
     let mut block = Block::default();
     block.grow(bytes.len())?;
     // SAFETY: the block is ours and has room for the bytes.
