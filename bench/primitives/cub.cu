@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <cub/cub.cuh>
 #include <functional>
 #include <vector>
@@ -53,14 +54,15 @@ struct Odd {
   __device__ bool operator()(uint32_t x) const { return x % 2; }
 };
 
-int main() {
+int main(int count, char **arguments) {
+  const char *word = count > 1 ? arguments[1] : "";
   std::vector<uint32_t> words(ITEMS);
   for (int at = 0; at < ITEMS; at++) words[at] = scrambled(at);
   uint32_t *x = on_device(words), *values = on_device(words), *y = on_device(words), *z = on_device(words);
   for (uint32_t &word : words) word = word >> 9 | 0x3f800000;
   float *floats = reinterpret_cast<float *>(on_device(words));
 #define TIME(name, mean, function, ...) \
-  report(name, mean, [&](void *memory, size_t &bytes) { return cub::function(memory, bytes, __VA_ARGS__); })
+  if (std::strstr(name, word)) report(name, mean, [&](void *memory, size_t &bytes) { return cub::function(memory, bytes, __VA_ARGS__); })
   TIME("reduce", 0, DeviceReduce::Sum, x, y, ITEMS);
   TIME("scan", 0, DeviceScan::ExclusiveSum, x, y, ITEMS);
   TIME("scan of floats", 0, DeviceScan::InclusiveSum, floats, reinterpret_cast<float *>(y), ITEMS);

@@ -34,6 +34,7 @@ impl Bench {
         outputs: usize,
         is_right: impl Fn(&[u32]) -> bool,
     ) -> Result<()> {
+        let Some(peer) = self.peer.get(name) else { return Ok(()) };
         let (stream, mut options) = (&self.stream, Options::default());
         options.target = Some(Target::Cuda);
         let mut runner = Runner::new(primitive, &options)?;
@@ -47,7 +48,7 @@ impl Bench {
         }
         runner.synchronize()?;
         let times = marks[WARM_UPS - 1..].windows(2).map(|pair| Ok(f64::from(pair[0].elapsed_ms(&pair[1])?)));
-        let (own, peer) = (median(times.collect::<Result<_>>()?), self.peer.get(name).ok_or("CUB lacks a problem")?);
+        let own = median(times.collect::<Result<_>>()?);
         if !is_right(&stream.clone_dtoh(&self.outputs[outputs - 1])?) {
             return Err(format!("{name} is wrong").into());
         }
@@ -60,8 +61,13 @@ fn sum(words: &[u32]) -> u32 {
     words.iter().fold(0, |sum, &word| sum.wrapping_add(word))
 }
 
-pub fn compare(peer: &str) -> Result<()> {
-    let printed = std::process::Command::new(peer).stderr(std::process::Stdio::inherit()).output()?.stdout;
+/// Takes the problems whose names hold `word`.
+pub fn compare(peer: &str, word: &str) -> Result<()> {
+    let finished = std::process::Command::new(peer).arg(word).stderr(std::process::Stdio::inherit()).output()?;
+    if !finished.status.success() {
+        return Err(format!("{peer} ended with {}", finished.status).into());
+    }
+    let printed = finished.stdout;
     let line = |line: &str| line.split_once('\t').and_then(|(name, ms)| Some((name.into(), ms.parse().ok()?)));
     let card = CudaContext::new(0)?;
     let stream = card.new_stream()?;

@@ -8,8 +8,9 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 fn main() -> Result<()> {
     match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         [device] if device == "cpu" => cpu::compare(),
-        [device, peer] if device == "cuda" => card::compare(peer),
-        _ => Err("usage: primitives-bench cpu | primitives-bench cuda PROGRAM_BUILT_FROM_CUB_CU".into()),
+        [device, peer] if device == "cuda" => card::compare(peer, ""),
+        [device, peer, word] if device == "cuda" => card::compare(peer, word),
+        _ => Err("usage: primitives-bench cpu | primitives-bench cuda PROGRAM_BUILT_FROM_CUB_CU [WORD]".into()),
     }
 }
 
