@@ -5,6 +5,7 @@ mod cuda;
 mod durability;
 mod engines;
 mod export;
+mod formats;
 mod generate;
 mod hub;
 mod kernels;
