@@ -12,9 +12,10 @@ from importlib import import_module
 from pathlib import Path
 
 from cases import Case
+from chart import chart
 from measure import Result, Settings, measure
 from peers import PEERS
-from report import report, speed_row
+from report import report, speed, speed_row
 
 HERE = Path(__file__).resolve().parent
 MODELS = [
@@ -76,6 +77,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--no-dynamic", action="store_true", help="do not time engines with dynamic shapes")
     parser.add_argument("--no-footprint", action="store_true", help="do not measure load time and memory")
     parser.add_argument("--json", type=Path, help="also write every round's figures here")
+    parser.add_argument("--chart", type=Path, help="also draw the speeds over the faster peer here, as SVG")
     parser.add_argument("--install", action="store_true", help=argparse.SUPPRESS)
     return parser.parse_args()
 
@@ -127,11 +129,15 @@ def main() -> int:
         print(", ".join(f"{title} {cell}" for title, cell in row.items() if cell), file=sys.stderr)
 
     versions = ", ".join(f"{peer} {import_module(peer).__version__.split('-')[0]}" for peer in settings.peers)
-    print(f"{processor()}, {args.threads} threads, up to {args.rounds} rounds, fixed shapes; {versions}.\n")
+    conditions = f"{processor()}, {args.threads} threads, up to {args.rounds} rounds, fixed shapes; {versions}."
+    print(conditions, end="\n\n")
     if results:
         print(report(results, settings.peers))
     for fault in faults:
         print(fault)
+    if args.chart and results:
+        speeds = {name: speed(result, settings.peers) for name, result in results.items()}
+        args.chart.write_text(chart(speeds, "Tilewright's speed over that of the faster peer", conditions))
     if args.json:
         args.json.write_text(json.dumps({name: dataclasses.asdict(result) for name, result in results.items()}) + "\n")
     return 1 if faults else 0
