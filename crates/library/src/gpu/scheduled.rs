@@ -46,7 +46,8 @@ pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value, nest: &Nest) -> Resu
 
 /// Declares the grid, and gives the threads that share a reduction. Threads that fill up the last warp repeat another.
 fn start<'a>(device: &Device<'a>, loops: &Arrangement) -> Team<'a> {
-    let block_threads = (loops.threads() as usize).next_multiple_of(Gpu::WARP);
+    let subgroup = device.gpu.lanes();
+    let block_threads = (loops.threads() as usize).next_multiple_of(subgroup.max(Gpu::WARP));
     let (block, thread) = device.start(loops.count(Unit::Block), roomy(block_threads));
     loops.define(Unit::Block, &block);
     loops.define(Unit::Warp, &thread.floor_div(Gpu::WARP));
@@ -55,7 +56,7 @@ fn start<'a>(device: &Device<'a>, loops: &Arrangement) -> Team<'a> {
     let factored = threads.iter().position(|&each| loops.role(each) == Role::Factored);
     let rounds = |part: &[Loop]| shape::element_count(&loops.extents(part)).constant() as usize;
     let (size, stride) = factored.map_or((1, 1), |at| (rounds(&threads[at..=at]), rounds(&threads[at + 1..])));
-    Team { k: device.k, subgroup: Gpu::WARP, block_threads, thread, size, stride }
+    Team { k: device.k, subgroup, block_threads, thread, size, stride }
 }
 
 struct WarpTile<'a> {

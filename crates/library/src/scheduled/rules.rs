@@ -8,7 +8,6 @@ use tensor::{DType, Expr, Result, shape};
 
 /// Bounds the size of a kernel's source.
 const MOST_UNROLLED: i64 = 1024;
-const MOST_THREADS: i64 = 1024;
 /// A warp's tile then takes half of each thread's registers.
 const MOST_WARP_SUMS: i64 = 4096;
 const MOST_WARP_DEPTH: i64 = 128;
@@ -48,6 +47,12 @@ impl<'a> Arrangement<'a> {
                 across = self.vectorize(&names[1], lanes)?;
             }
             Target::Cuda(gpu) | Target::Portable(_, gpu) => {
+                if !gpu.is_cuda() {
+                    return refuse(
+                        format!("a tile needs NVIDIA's matrix instructions, which {} does not have", gpu.name),
+                        "bind the loops to threads instead, or leave the GPU's schedule out",
+                    );
+                }
                 let (depth, slice) = (fixed(loops[2])?, 32 / self.matrix_type(&gpu)?.size() as i64);
                 let is_small = rows.saturating_mul(columns) <= MOST_WARP_SUMS && depth <= MOST_WARP_DEPTH;
                 if rows % 16 != 0 || columns % 16 != 0 || depth % slice != 0 || !is_small {
@@ -174,17 +179,16 @@ impl<'a> Arrangement<'a> {
 
     fn check_block(&self) -> Result<()> {
         let (threads, warps) = (self.bound_to(Unit::Thread), self.bound_to(Unit::Warp));
-        if if self.tile.is_some() { !threads.is_empty() } else { !warps.is_empty() } {
+        let misbound = if self.tile.is_some() { &threads } else { &warps };
+        if !misbound.is_empty() {
             return refuse(
                 "a tensorised tile belongs to a warp, and other work to a thread",
                 "bind the loop to the other unit",
             );
         }
-        if self.threads() > MOST_THREADS {
-            return refuse(
-                format!("a block would have {} threads", self.threads()),
-                format!("use at most {MOST_THREADS}"),
-            );
+        let most = self.target.gpu().map_or(i64::MAX, |gpu| gpu.block_threads as i64);
+        if self.threads() > most {
+            return refuse(format!("a block would have {} threads", self.threads()), format!("use at most {most}"));
         }
         let is_factored = |each: &Loop| self.role(*each) == Role::Factored;
         let team = &threads[threads.iter().position(is_factored).unwrap_or(threads.len())..];
