@@ -11,7 +11,7 @@ mod cpu;
 mod fused;
 mod gpu;
 mod lookup;
-pub mod maths;
+mod maths;
 mod needs;
 mod offload;
 mod primitives;

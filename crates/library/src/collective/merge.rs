@@ -10,7 +10,7 @@ pub type Precedes<'a> = &'a dyn Fn(&Builder, &[Val], &[Val]) -> Val;
 /// Two halves of `capacity` items, which merges go back and forth between. Positions in them are `i32`.
 pub struct Runs<'a> {
     team: Team<'a>,
-    pub capacity: usize,
+    capacity: usize,
     fields: Vec<(Slice<'a>, DType)>,
     /// For each position, the start of its segment, and above that its end.
     segments: Option<Slice<'a>>,

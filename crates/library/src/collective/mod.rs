@@ -11,9 +11,9 @@ mod tile;
 use crate::maths::{self, convert};
 use graph::Reduction;
 use kernel::{Array, Builder, Instruction, Mutable, Ty, Val};
-pub use memory::{Slice, from_word, to_word, word_for};
-pub use merge::{Pair, Precedes, Runs};
-pub use rank::{Ranking, digit_bits, ranking_bytes};
+pub(crate) use memory::{Slice, from_word, to_word, word_for};
+pub(crate) use merge::{Pair, Precedes, Runs};
+pub(crate) use rank::{digit_bits, ranking_bytes};
 use tensor::{DType, Expr};
 pub use tile::{Prefixes, Tile};
 
@@ -53,12 +53,13 @@ fn join(k: &Builder, operator: &dyn Operator, earlier: Option<Item>, later: Opti
     }
 }
 
-pub fn pick(k: &Builder, condition: &Val, if_true: &[Val], if_false: &[Val]) -> Item {
+/// One of two items, field by field.
+pub(crate) fn pick(k: &Builder, condition: &Val, if_true: &[Val], if_false: &[Val]) -> Item {
     if_true.iter().zip(if_false).map(|(a, b)| k.keep(condition.select(a, b))).collect()
 }
 
 /// Whatever the fields hold when the result is evaluated.
-pub fn current(fields: &[Mutable]) -> Item {
+pub(crate) fn current(fields: &[Mutable]) -> Item {
     fields.iter().map(|field| Val::clone(field)).collect()
 }
 

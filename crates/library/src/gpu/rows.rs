@@ -142,6 +142,6 @@ impl<'a> Row<'a> {
 }
 
 /// The index of a position in the row with this number.
-pub(super) fn index_in(outer: &[Expr], row: &Expr, position: &Expr) -> Vec<Expr> {
+fn index_in(outer: &[Expr], row: &Expr, position: &Expr) -> Vec<Expr> {
     [shape::unflatten(row, outer), vec![position.clone()]].concat()
 }
