@@ -27,7 +27,7 @@ use hardware::Target;
 pub use needs::needs;
 use passes::fusion::{Fusion, Reading};
 pub use scheduled::check_schedule;
-use tensor::Result;
+use tensor::{Expr, Result};
 
 /// The kernels that carry out a job, in order.
 pub fn generate(job: &Job, target: &Target) -> Result<Vec<Generated>> {
@@ -69,4 +69,8 @@ pub fn nest(graph: &Graph, fusion: &mut Fusion, target: &Target) {
 
 fn ceil_div(a: i64, b: i64) -> i64 {
     a.saturating_add(b - 1) / b
+}
+
+fn with_last(outer: &[Expr], last: &Expr) -> Vec<Expr> {
+    [outer, std::slice::from_ref(last)].concat()
 }

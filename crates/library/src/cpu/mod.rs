@@ -13,17 +13,17 @@ mod transpose;
 mod vector;
 mod window;
 
-use crate::ceil_div;
 use crate::collective::Team;
 use crate::fused::{Generated, Job, Site, Summary};
 use crate::product::codes_behind;
 use crate::sliding::Sliding;
+use crate::{ceil_div, with_last};
 use graph::{Graph, Op, Value};
 use hardware::Cpu;
 use kernel::{Array, Builder, Lanes, Loop, Schedule, Val};
 use passes::fusion::Reading;
 pub(crate) use separable::nest;
-use tensor::{DType, Expr, Result};
+use tensor::{DType, Expr, Result, shape};
 
 /// A task should outlast the cost of handing it to another thread.
 const MIN_TASK_CYCLES: i64 = 6000;
@@ -142,6 +142,12 @@ impl Core<'_> {
         previous.equals(Val::index(task + 1))
     }
 
+    /// Declares a task for each index of `grid`, and gives this one's.
+    fn task_in(&self, grid: &[Expr]) -> Vec<Expr> {
+        let task = self.k.tasks(shape::element_count(grid));
+        shape::unflatten(&task, grid).into_iter().map(|at| self.k.keep_index(at)).collect()
+    }
+
     /// Runs `body` for every index of `shape`, spread over tasks.
     fn parallel(&self, shape: &[Expr], cycles_each: i64, body: &dyn Fn(&[Expr])) -> Result<()> {
         let mut schedule = Schedule::new(self.k, shape);
@@ -161,11 +167,15 @@ impl Core<'_> {
     }
 }
 
+/// How many tasks so much work deserves. A power of two divides evenly among the commonest numbers of threads.
+fn tasks_for(cycles: i64) -> i64 {
+    1 << (cycles / MIN_TASK_CYCLES).clamp(1, PLENTY_OF_TASKS).ilog2()
+}
+
 /// How many items of `cycles_each` a task should take, out of `count`.
 pub(crate) fn grain(count: i64, cycles_each: i64) -> i64 {
-    let tasks = (count.saturating_mul(cycles_each) / MIN_TASK_CYCLES).clamp(1, PLENTY_OF_TASKS);
-    // A power of two divides evenly among the commonest numbers of threads.
-    ceil_div(count.max(1), 1 << tasks.ilog2()).max(MIN_TASK_CYCLES / 2 / cycles_each.max(1))
+    let tasks = tasks_for(count.saturating_mul(cycles_each));
+    ceil_div(count.max(1), tasks).max(MIN_TASK_CYCLES / 2 / cycles_each.max(1))
 }
 
 /// Turns runs of a loop's rounds into tasks.
@@ -191,8 +201,4 @@ fn in_runs(turn: &Expr, count: &Expr, bytes: i64) -> Expr {
     let Some(count) = count.as_const() else { return turn.clone() };
     let runs = (2..=MOST_RUNS).rfind(|runs| count % runs == 0 && count / runs * bytes >= LEAST_RUN_BYTES);
     runs.map_or(turn.clone(), |runs| turn.modulo(runs) * (count / runs) + turn.floor_div(runs))
-}
-
-fn with_last(outer: &[Expr], last: &Expr) -> Vec<Expr> {
-    [outer, std::slice::from_ref(last)].concat()
 }

@@ -8,7 +8,7 @@ use super::temporary::Temporary;
 use super::{Device, ceil_div, generic, kernel};
 use crate::collective::Team;
 use crate::fused::{Generated, Job, Summary};
-use crate::maths;
+use crate::{maths, with_last};
 use graph::{Attention, Mask, Op, Reduction, Value};
 use hardware::Gpu;
 use kernel::{Builder, Lanes, Mutable, Ty, Val};
@@ -129,7 +129,7 @@ pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value) -> Result<Vec<Genera
             };
             let states: Vec<_> = (0..config.parts).map(load).collect();
             let max = states.iter().fold(states[0][0].clone(), |max, state| k.keep(max.max(&state[0])));
-            let (shift, zero) = (finite_or_zero(k, &max), max.like(0.0));
+            let (shift, zero) = (maths::softmax_shift(k, &max), max.like(0.0));
             let (sum, weighted) = states.iter().fold((zero.clone(), zero), |(sum, weighted), [max, own, values]| {
                 let factor = maths::exp(k, &k.keep(max - &shift));
                 (k.keep(own.fma(&factor, sum)), k.keep(values.fma(&factor, weighted)))
@@ -142,15 +142,6 @@ pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value) -> Result<Vec<Genera
 
 /// Takes the part, the result's index, and the greatest score, the sum of the weights and the weighted values.
 type Finish<'a> = &'a dyn Fn(&Device, &Expr, &[Expr], &Lanes, [&Val; 3]);
-
-fn with(outer: &[Expr], last: &Expr) -> Vec<Expr> {
-    [outer, std::slice::from_ref(last)].concat()
-}
-
-/// What to subtract from scores whose greatest is `max`. While all are −∞, their weights must be zero and not NaN.
-fn finite_or_zero(k: &Builder, max: &Val) -> Val {
-    k.keep(max.equals(f64::NEG_INFINITY).select(&max.like(0.0), max))
-}
 
 impl Problem<'_> {
     /// Whether each run of so many heads has one set of keys and values.
@@ -239,7 +230,7 @@ impl<'a> Group<'a> {
         let extent = if operand == 2 { self.problem.width } else { self.problem.depth };
         let vector = |vector| {
             let (columns, inside) = self.columns(slice, vector, extent);
-            let (operand, index) = (self.problem.operands[operand], with(row, &columns));
+            let (operand, index) = (self.problem.operands[operand], with_last(row, &columns));
             self.device.site.load_or(operand, &index, &self.lanes, &(inside & exists), 0.0)
         };
         (0..self.config.vectors).map(vector).collect()
@@ -267,7 +258,7 @@ impl<'a> Group<'a> {
             for (vector, weighted) in totals[1..].iter().enumerate() {
                 let (columns, inside) = self.columns(&self.slice, vector, problem.width);
                 k.when(inside & &stores & &self.seat.owns_row, || {
-                    let index = with(&row.place, &columns);
+                    let index = with_last(&row.place, &columns);
                     finish(self.device, &self.part, &index, &self.lanes, [&max, &totals[0], weighted]);
                 });
             }
@@ -280,7 +271,7 @@ impl<'a> Group<'a> {
 
     /// Makes the row's totals relative to a new maximum, and gives what to subtract from further scores.
     fn rescale(&self, row: &Running, max: &Val) -> Val {
-        let (k, shift) = (self.device.k, finite_or_zero(self.device.k, max));
+        let (k, shift) = (self.device.k, maths::softmax_shift(self.device.k, max));
         let factor = maths::exp(k, &k.keep(&*row.max - &shift));
         [&row.sum].into_iter().chain(&row.weighted).for_each(|total| k.set(total, &**total * &factor));
         k.set(&row.max, max.clone());
@@ -293,7 +284,7 @@ impl<'a> Group<'a> {
         let dots: Vec<Vec<_>> = rows.iter().map(|_| keys.iter().map(|_| k.mutable(zero.clone())).collect()).collect();
         let multiply = |queries: &[Vec<Val>], slice: &Expr| {
             for (at, (exists, key)) in keys.iter().enumerate() {
-                let key = self.load(1, &with(&self.head, key), exists, slice);
+                let key = self.load(1, &with_last(&self.head, key), exists, slice);
                 for (query, dots) in queries.iter().zip(&dots) {
                     for (a, b) in query.iter().zip(&key) {
                         (0..self.lanes.count)
@@ -307,7 +298,7 @@ impl<'a> Group<'a> {
         k.range(1, slices, |slice| multiply(&self.load_queries(rows, &slice), &slice));
 
         let values: Vec<_> =
-            keys.iter().map(|(exists, key)| self.load(2, &with(&self.head, key), exists, &self.slice)).collect();
+            keys.iter().map(|(exists, key)| self.load(2, &with_last(&self.head, key), exists, &self.slice)).collect();
         for (row, dots) in rows.iter().zip(&dots) {
             let scores: Vec<_> = dots.iter().zip(keys).map(|(dot, key)| self.score(dot, &row.place, key)).collect();
             let shift =
@@ -324,7 +315,8 @@ impl<'a> Group<'a> {
     fn score(&self, dot: &Val, query: &[Expr], (exists, key): &(Val, Expr)) -> Val {
         let (site, Attention { scale, mask, .. }) = (self.device.site, self.problem.attention);
         let score = self.seat.team.reduce(&Reduction::Sum, dot) * scale;
-        let operand = || site.load_or(self.problem.operands[3], &with(query, key), &Lanes::scalar(&site.k), exists, 0);
+        let operand =
+            || site.load_or(self.problem.operands[3], &with_last(query, key), &Lanes::scalar(&site.k), exists, 0);
         let masked = match mask {
             Mask::None => score,
             Mask::Additive => score + operand(),

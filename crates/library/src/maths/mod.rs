@@ -78,6 +78,11 @@ pub fn across_lanes(k: &Builder, op: Binary, x: &Val) -> Val {
     x
 }
 
+/// What to subtract from scores whose greatest is `max`. While all are −∞, their weights must be zero and not NaN.
+pub fn softmax_shift(k: &Builder, max: &Val) -> Val {
+    k.keep(max.equals(f64::NEG_INFINITY).select(&max.like(0.0), max))
+}
+
 /// Never traps: the divisors 0 and −1 are handled apart.
 fn quotient(k: &Builder, a: &Val, b: &Val) -> Val {
     let negates = if b.dtype().is_signed_integer() { b.equals(-1_i64) } else { Val::boolean(false) };

@@ -5,6 +5,7 @@ use crate::fused::elementwise;
 use crate::maths::convert;
 use graph::{Combiner, Graph, Op, Order};
 use kernel::{Builder, Ty, Val};
+use tensor::{DType, Expr};
 
 /// Arguments and results have the types that they are computed in.
 pub(super) fn call(k: &Builder, function: &Graph, arguments: &[Val]) -> Item {
@@ -29,6 +30,13 @@ fn call_on_stored<'a>(k: &Builder, function: &Graph, arguments: impl IntoIterato
 /// The key of a stored item, in an order that has keys.
 pub(super) fn key(k: &Builder, order: &Order, item: &[Val]) -> Val {
     call_on_stored(k, order.function(), item)
+}
+
+/// The `u32` digit of a stored item's key that has this position, counted from the lowest.
+pub(super) fn digit(k: &Builder, order: &Order, item: &[Val], position: &Expr, bits: u32) -> Val {
+    let key = key(k, order, item);
+    let shifted = &key >> Val::index(position * bits as usize).cast(key.dtype());
+    k.keep(shifted.cast(DType::U32) & ((1_i64 << bits) - 1))
 }
 
 /// Of stored items.

@@ -4,7 +4,7 @@
 //! digits of all passes, and a pass is a single sweep in which tiles look back. Elsewhere each pass first counts the
 //! digits in every part of a row.
 
-use super::function::key;
+use super::function;
 use super::histogram::{count, parts_for};
 use super::look_back::Board;
 use super::parts::Parts;
@@ -129,11 +129,7 @@ impl Radix<'_> {
     }
 
     fn digit(&self, w: &Worker, item: &[Val], pass: &Expr) -> Val {
-        let key = key(w.k, self.sorting.order, item);
-        w.k.keep(
-            (&key >> Val::index(pass * self.bits as usize).cast(key.dtype())).cast(DType::U32)
-                & (self.size() as i64 - 1),
-        )
+        function::digit(w.k, self.sorting.order, item, pass, self.bits)
     }
 
     /// Where the items of each row, pass, digit and part start, in that order.

@@ -1,6 +1,6 @@
 //! A routine's steps as one kernel, with each row in the registers of its team.
 
-use super::function::{call, identity, key, precedes};
+use super::function::{call, digit, identity, precedes};
 use super::histogram::increment;
 use super::shop::{Crew, Shop, Store, Worker, constant};
 use crate::collective::{Item, Precedes, Runs, Slice, Tile, current, digit_bits};
@@ -114,19 +114,9 @@ impl<'a> Steps<'a> {
             columns.iter().map(|column| column.iter().map(|x| k.mutable(x.clone())).collect()).collect();
         let columns = || held.iter().map(|column| current(column)).collect::<Vec<_>>();
         k.repeat(key_bits.div_ceil(bits) as usize, |pass| {
-            let digit = |item: &Item| {
-                let key = key(k, order, &self.stored(order, item));
-                k.keep(
-                    (&key >> Val::index(&pass * bits as usize).cast(key.dtype())).cast(DType::U32)
-                        & ((1_i64 << bits) - 1),
-                )
-            };
-            let ranks = tile
-                .rank(
-                    self.counters.get_or_init(|| tile.team.counters()),
-                    &transposed(&columns()).iter().map(digit).collect::<Vec<_>>(),
-                )
-                .ranks;
+            let counters = self.counters.get_or_init(|| tile.team.counters());
+            let digit_of = |item: &Item| digit(k, order, &self.stored(order, item), &pass, bits);
+            let ranks = tile.rank(counters, &transposed(&columns()).iter().map(digit_of).collect::<Vec<_>>()).ranks;
             let to: Vec<_> = ranks.into_iter().map(|rank| k.index_of(rank, 0, tile.size() - 1)).collect();
             for (slots, column) in held.iter().zip(columns()) {
                 let moved = tile.exchange(&self.spare(&column[0]), &column, &to, &self.positions);

@@ -17,6 +17,9 @@ pub(crate) use sums::Registers;
 use tensor::shape;
 pub(crate) use writer::{Round, Writer};
 
+/// The most that one array of a CPU's task may take, at the usual sizes.
+const MOST_SCRATCH_BYTES: i64 = 1 << 30;
+
 /// What would be computed again for each read gets memory, unless the schedule caches it.
 pub(crate) fn reads(nest: &Nest, position: usize) -> Reading {
     let name = &nest.operands[position];

@@ -1,12 +1,12 @@
 //! Finds the box of a tensor that one round of a loop reads, for caches and for stages computed at that loop.
 
+use super::MOST_SCRATCH_BYTES;
 use super::arrange::{Arrangement, refuse};
 use crate::maths::convert;
 use graph::{Source, Type, Unit};
 use kernel::{Array, Loop};
 use tensor::{DType, Expr, Result, Shape, Var, shape};
 
-const MOST_SCRATCH_BYTES: i64 = 1 << 30;
 /// Rows of shared memory are an odd number of these apart, so that the threads of a column meet different banks.
 const BANK_GROUP_BYTES: i64 = 16;
 

@@ -1,5 +1,6 @@
 //! Where a reduction's running results lie: in registers for unrolled loops, and in memory for the others.
 
+use super::MOST_SCRATCH_BYTES;
 use super::arrange::{Role, refuse};
 use super::writer::{Round, Writer};
 use crate::maths::{self, convert};
@@ -8,7 +9,6 @@ use kernel::{Array, Loop, Mutable, Point, Ty, Val};
 use tensor::{Expr, Result, shape};
 
 const MOST_PRIVATE_BYTES: i64 = 16 << 10;
-const MOST_SCRATCH_BYTES: i64 = 1 << 30;
 
 /// One running result for each round of `loops`, which are unrolled.
 pub(crate) struct Registers {

@@ -3,7 +3,7 @@
 use super::Layout;
 use super::method::{near, vectors};
 use crate::cpu::tile::TileShape;
-use crate::cpu::{Core, MIN_TASK_CYCLES, PLENTY_OF_TASKS, ceil_div};
+use crate::cpu::{Core, ceil_div, tasks_for};
 use crate::product::Product;
 use tensor::Expr;
 
@@ -52,6 +52,7 @@ const RUN_BYTES: i64 = 4096;
 const RUNS_PER_ROW: i64 = 8;
 const MAX_RUNS: i64 = 32;
 
+/// A size for estimates: never zero, and small enough to multiply by another.
 pub(in crate::cpu) fn usual(size: &Expr) -> i64 {
     size.usual().clamp(1, 1 << 28)
 }
@@ -59,7 +60,7 @@ pub(in crate::cpu) fn usual(size: &Expr) -> i64 {
 /// How many tasks each batch index deserves, where it takes so many cycles.
 pub(super) fn task_count(product: &Product, cycles: i64) -> i64 {
     let batch = usual(&product.batch_count());
-    ceil_div(1 << (cycles.saturating_mul(batch) / MIN_TASK_CYCLES).clamp(1, PLENTY_OF_TASKS).ilog2(), batch)
+    ceil_div(tasks_for(cycles.saturating_mul(batch)), batch)
 }
 
 /// The parts of the depth that turn `blocks` of results into nearly as many tasks as the work deserves.

@@ -77,8 +77,7 @@ pub(super) fn generate(core: &Core, product: &Product, config: Dots, split: &Spl
         tiles.count.ceil_div(config.tiles_per_task),
         panels.ceil_div(config.panels_per_task),
     ];
-    let task = k.tasks(shape::element_count(&grid));
-    let at: Vec<_> = shape::unflatten(&task, &grid).into_iter().map(|at| k.keep_index(at)).collect();
+    let at = core.task_in(&grid);
     let (batch, slice) = (shape::unflatten(&at[0], &product.batch), &at[0] * split.parts + &at[1]);
     let (tile_range, panel_range) = (share(k, &tiles.count, &grid[2], &at[2]), share(k, &panels, &grid[3], &at[3]));
     let span = split.span(k, &product.depth_count(), &at[1]);

@@ -91,8 +91,7 @@ pub(super) fn generate(core: &Core, product: &Product, config: Config) -> Result
         bands.tiles().ceil_div(config.tiles_per_task),
         panels.count.ceil_div(config.panels_per_task),
     ];
-    let task = k.tasks(shape::element_count(&grid));
-    let at: Vec<_> = shape::unflatten(&task, &grid).into_iter().map(|at| k.keep_index(at)).collect();
+    let at = core.task_in(&grid);
     let batch = shape::unflatten(&at[0], &product.batch);
     let (tile_range, panel_range) =
         (share(k, &bands.tiles(), &grid[1], &at[1]), share(k, &panels.count, &grid[2], &at[2]));

@@ -149,7 +149,7 @@ pub(in crate::cpu) fn near(own: i64, most: i64) -> impl Iterator<Item = i64> {
 
 /// The registers that `length` elements usually fill.
 pub(super) fn vectors(core: &Core, product: &Product, length: &Expr) -> i64 {
-    ceil_div(length.usual().clamp(1, 1 << 28), core.lane_count(product.dtype) as i64)
+    ceil_div(usual(length), core.lane_count(product.dtype) as i64)
 }
 
 /// The cycles of `count` products whose weights come from memory.

@@ -3,7 +3,7 @@
 use super::chain::{Chain, Pointwise};
 use crate::cpu::product::{CHANGE_HANDICAP, near, usual};
 use crate::cpu::tile::TileShape;
-use crate::cpu::{MIN_TASK_CYCLES, PLENTY_OF_TASKS, ceil_div};
+use crate::cpu::{ceil_div, tasks_for};
 use hardware::Cpu;
 use std::fmt;
 use tensor::{Expr, shape};
@@ -76,7 +76,7 @@ impl Config {
 
     fn for_tiles(cpu: &Cpu, chain: &Chain, [before, after]: [Option<TileShape>; 2], cycles: f64) -> Self {
         let (images, lines) = (usual(&chain.sliding.result[0]), usual(&chain.sliding.result[1]));
-        let (panels, tasks) = (panels(cpu, chain, before), ceil_div(wanted_tasks(cycles), images));
+        let (panels, tasks) = (panels(cpu, chain, before), ceil_div(tasks_for(cycles as i64), images));
         // Small weights stay in the cache while lines pass. Otherwise the input stays, and panels pass.
         let top = &chain.sliding.window[0];
         let is_tall = images * lines >= LINES_PER_SHARED_LINE * (top.span() - top.stride).max(1);
@@ -117,10 +117,6 @@ fn panels(cpu: &Cpu, chain: &Chain, tile: Option<TileShape>) -> i64 {
 fn window_cycles(cpu: &Cpu, chain: &Chain) -> f64 {
     let bytes = usual(&shape::element_count(chain.sliding.result)) as f64 * chain.sliding.dtype.size() as f64;
     bytes / cpu.vector_bytes as f64 * (chain.sliding.taps() + 4) as f64 / 2.0
-}
-
-fn wanted_tasks(cycles: f64) -> i64 {
-    1 << (cycles as i64 / MIN_TASK_CYCLES).clamp(1, PLENTY_OF_TASKS).ilog2()
 }
 
 /// The register tiles before and after the window, then a task's lines and panels.

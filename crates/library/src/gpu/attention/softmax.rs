@@ -2,6 +2,7 @@
 
 use super::Problem;
 use crate::gpu::fragments::Sums;
+use crate::maths::softmax_shift;
 use kernel::{Array, Builder, Mutable, Ty, Unary, Val};
 use std::f64::consts::LOG2_E;
 use tensor::{DType, Expr};
@@ -26,11 +27,6 @@ impl<'a> Running<'a> {
         let pair = |value: f64| [0, 1].map(|_| k.mutable(Val::constant(Ty::new(DType::F32, 1), value)));
         let sums = Sums::zeroed(k, problem.dtype, lane, 1, width);
         Self { k, problem, greatest: pair(f64::NEG_INFINITY), totals: pair(0.0), sums }
-    }
-
-    /// What scores are taken relative to. While all are −∞, that must not be −∞ too.
-    fn reference(&self, greatest: &Val) -> Val {
-        self.k.keep(greatest.equals(f64::NEG_INFINITY).select(&greatest.like(0.0), greatest))
     }
 
     /// The difference comes first, since a mask's lowest number would overflow when scaled.
@@ -68,7 +64,7 @@ impl<'a> Running<'a> {
             let (greatest, total) = (&self.greatest[half], &self.totals[half]);
             let own: Vec<_> = slots(scores, half).map(|slot| k.load(band, slot, 1)).collect();
             let new = self.across_row(&self.fold(greatest, own.clone(), |a, b| a.max(b)), |a, b| a.max(b));
-            let reference = self.reference(&new);
+            let reference = softmax_shift(k, &new);
             let (decay, weights) = (self.weight(greatest, &reference), self.weights(&own, &reference));
             slots(scores, half).zip(&weights).for_each(|(slot, weight)| k.store(band, slot, weight.clone()));
             k.set(greatest, new);
@@ -154,7 +150,7 @@ impl<'a> Parts<'a> {
         let (mut total, mut sums) = (statistics[0].lane(1), read(0, column.clone(), lanes));
         if self.count > 1 {
             let greatest = statistics.iter().fold(statistics[0].lane(0), |most, part| k.keep(most.max(part.lane(0))));
-            let reference = self.running.reference(&greatest);
+            let reference = softmax_shift(k, &greatest);
             (total, sums) = (total.like(0.0), sums.like(0.0));
             for (part, statistics) in statistics.iter().enumerate() {
                 let weight = self.running.weight(&statistics.lane(0), &reference);

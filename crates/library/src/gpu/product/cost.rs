@@ -105,7 +105,7 @@ pub(super) fn cycles(gpu: &Gpu, problem: &Problem, config: &Config) -> f64 {
         together: load.min(config.resident.max(if doubles_up && blocks <= usable { 2 } else { 1 }) as f64),
         fill: (blocks / gpu.multiprocessors as f64).min(1.0),
         steps: (usual(&problem.step_count(config)) / config.split as f64).ceil(),
-        warps: (config.summing_threads() / Gpu::WARP) as f64,
+        warps: config.team_warps() as f64,
         used_rows: (rows / config.rows as f64).min(1.0),
     };
     let operands =

@@ -38,7 +38,7 @@ impl<'a> Exchange<'a> {
     fn parcels(&self) -> [Expr; 4] {
         let config = &self.tiling.config;
         let runs = config.warp_columns() / 4 / self.tiling.run();
-        [config.warps[0] * config.warps[1], config.bands(), 2, runs].map(Expr::from)
+        [config.team_warps(), config.bands(), 2, runs].map(Expr::from)
     }
 
     fn owned(&self) -> i64 {

@@ -38,8 +38,7 @@ pub(super) fn generate(core: &Core, product: &Product, tiling: &Tiling) -> Resul
     let panels = Panels::new(core, DType::F32, &product.columns, tiling.tile.vectors);
     let tiles_per_block = tiling.tiles_per_block;
     let grid = [product.batch_count(), tiles.count.ceil_div(tiles_per_block), panels.count.clone()];
-    let task = k.tasks(shape::element_count(&grid));
-    let at: Vec<_> = shape::unflatten(&task, &grid).into_iter().map(|at| k.keep_index(at)).collect();
+    let at = core.task_in(&grid);
     let (first_tile, end_tile) = share(k, &tiles.count, &grid[1], &at[1]);
     let (first, end) = (k.keep_within(tiles.start(&first_tile), &patches), tiles.start(&end_tile).at_most(&patches));
 
