@@ -5,6 +5,7 @@ mod config;
 mod depth;
 mod direct;
 mod dots;
+mod halo;
 mod layout;
 mod left;
 mod masks;
