@@ -32,15 +32,22 @@ const BYTES_AHEAD: i64 = 3072;
 /// Enough sums to hide the latency of their FMAs.
 const CHAINS: i64 = 8;
 
+#[derive(Clone, Copy)]
+enum Zeros {
+    Common(f64),
+    /// Laid out as the scales are.
+    PerBlock(Array),
+}
+
 struct Weights<'a> {
     core: &'a Core<'a>,
     product: &'a Product<'a>,
     panels: Panels<'a>,
     /// `[panel, word, width]`, in bytes.
     codes: Array,
-    /// `[panel, block, width]`. A zero point that is one number has no array.
+    /// `[panel, block, width]`.
     scales: Array,
-    zeros: std::result::Result<Array, f64>,
+    zeros: Zeros,
     bits: i64,
     /// Of a block.
     size: i64,
@@ -115,8 +122,8 @@ impl<'a> Weights<'a> {
         };
         let scales = per_block(blocks.scale, &|g, scale| unsigned.per_block(g, scale))?;
         let zeros = match unsigned.common_zero {
-            Some(zero) => Err(zero),
-            None => Ok(per_block(blocks.zero, &|g, zero| unsigned.zeros(g, zero))?),
+            Some(zero) => Zeros::Common(zero),
+            None => Zeros::PerBlock(per_block(blocks.zero, &|g, zero| unsigned.zeros(g, zero))?),
         };
         Ok(Self { core, product, panels, codes, scales, zeros, bits, size: blocks.size, depth })
     }
@@ -149,14 +156,18 @@ impl<'a> Weights<'a> {
     fn parameters(&self, panel: &Expr, block: &Expr) -> Vec<[Val; 2]> {
         let (k, line) = (self.core.k, panel * (self.depth / self.size) + block);
         let ahead = BYTES_AHEAD * 8 / (self.bits * self.size);
-        for array in [self.scales].into_iter().chain(self.zeros.ok()) {
+        let zeros = if let Zeros::PerBlock(array) = self.zeros { Some(array) } else { None };
+        for array in [self.scales].into_iter().chain(zeros) {
             for column in (0..self.panels.width()).step_by(CACHE_LINE as usize / 4) {
                 k.prefetch(array, self.within(&line, 0) + column + ahead);
             }
         }
         self.each_vector(|vector| {
             let load = |array| k.load(array, self.within(&line, vector), self.panels.lanes.count);
-            [load(self.scales), self.zeros.map_or_else(|zero| Val::constant(self.ty(), zero), load)]
+            match self.zeros {
+                Zeros::Common(zero) => [load(self.scales), Val::constant(self.ty(), zero)],
+                Zeros::PerBlock(zeros) => [load(self.scales), load(zeros)],
+            }
         })
     }
 
