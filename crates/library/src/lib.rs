@@ -1,6 +1,6 @@
 //! Kernel generators: templates for the anchors, the generic schedule for the rest, and the maths that both use.
 //!
-//! A template sees only a [`fused::Site`], which loads its operands and stores its results. Whatever the fusion pass
+//! A template sees only a `Site`, which loads its operands and stores its results. Whatever the fusion pass
 //! inlined is computed inside those loads and stores.
 #![forbid(unsafe_code)]
 
@@ -67,6 +67,7 @@ pub fn nest(graph: &Graph, fusion: &mut Fusion, target: &Target) {
     }
 }
 
+/// For a positive `b`. It does not overflow where a usual size has saturated.
 fn ceil_div(a: i64, b: i64) -> i64 {
     a.saturating_add(b - 1) / b
 }

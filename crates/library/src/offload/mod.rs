@@ -38,6 +38,7 @@ pub struct Libraries {
 }
 
 impl Libraries {
+    /// Refuses a name that is invalid, or that two libraries have.
     pub fn check_names(&self) -> Result<()> {
         let (names, _) = self.key();
         for (position, name) in names.iter().enumerate() {

@@ -228,7 +228,7 @@ impl<'a> Shop<'a> {
 }
 
 impl Worker<'_> {
-    /// Shares `0..count` among the members, of which there are at most `most`.
+    /// Shares `0..count` among the members. `count` is at most `most`.
     pub fn spread(&self, count: &Expr, most: usize, body: impl FnOnce(&Expr)) {
         if self.team.size == 1 {
             return self.k.repeat(count, |at| body(&at));

@@ -1,4 +1,4 @@
-//! The portable attention, in which every thread copies its share of the keys and values.
+//! Attention with a warp's matrix instructions, in which every thread copies its share of the keys and values.
 //!
 //! Where there are few queries, several warps take the same ones and different keys.
 

@@ -1,4 +1,5 @@
-//! The pipeline of asynchronous copies: every thread copies its share of the coming steps' tiles, and multiplies the present ones.
+//! The pipeline of asynchronous copies: every thread copies its share of the coming steps' tiles, and multiplies the
+//! present ones.
 
 use super::config::{Config, Method};
 use super::finish::Ending;
