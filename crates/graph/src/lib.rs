@@ -23,7 +23,7 @@ mod typing;
 mod verify;
 
 pub use builder::Builder;
-pub use interpret::{evaluate_constant, evaluate_recipe, interpret, interpret_watched};
+pub use interpret::{evaluate_constant, evaluate_recipe, interpret, interpret_watched, refuse_huge_constants};
 pub use ir::{Graph, Node, Port, Requirement, Type, Value};
 pub use nest::{Nest, Read, Source, Stage, Step, Unit, hides_axis};
 pub use op::*;

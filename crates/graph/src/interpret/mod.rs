@@ -2,6 +2,7 @@
 
 mod elementwise;
 mod indexing;
+mod limit;
 mod movement;
 mod numbers;
 mod primitives;
@@ -10,6 +11,7 @@ mod rows;
 mod strided;
 
 use crate::{Builder, Graph, Node, Op, Requirement, Type, Value};
+pub use limit::refuse_huge_constants;
 use std::collections::{BTreeMap, HashMap};
 use tensor::expr::Name;
 use tensor::{DType, Error, Expr, Result, Tensor, Var};
@@ -59,6 +61,7 @@ fn evaluate_where(graph: &Graph, value: Value, is_known: fn(&Node) -> bool) -> R
             pending.extend((*count == 1).then_some(operand));
         }
     }
+    refuse_huge_constants(graph, uses.keys().copied())?;
     let mut alive: HashMap<Value, (Tensor, usize)> = HashMap::new();
     let take = |alive: &mut HashMap<Value, (Tensor, usize)>, value: Value| {
         let (tensor, uses) = alive.remove(&value).expect("operands come before their users");

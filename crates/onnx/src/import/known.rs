@@ -7,7 +7,7 @@ use crate::signature::USUAL_SIZE;
 use graph::{Builder, Op, Value};
 use std::collections::{BTreeSet, HashSet};
 use tensor::expr::MAX_SIZE;
-use tensor::{DType, Error, Expr, Result, Scalar, Tensor, Var, shape};
+use tensor::{DType, Error, ErrorKind, Expr, Result, Scalar, Tensor, Var, shape};
 
 /// What an integer that is read from data may be.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,7 +26,10 @@ impl Node<'_, '_> {
             Some(tensor) => Ok(tensor.clone()),
             None if inputs_behind(g, x).is_empty() => {
                 self.scope.session.note_shaping(g, x);
-                graph::evaluate_recipe(g, x).map_err(|_| self.unknown(g, x, what))
+                graph::evaluate_recipe(g, x).map_err(|error| match error.kind() {
+                    ErrorKind::Unsupported => error.coded(code::PAST_LIMIT),
+                    _ => self.unknown(g, x, what),
+                })
             }
             None => Err(self.unknown(g, x, what)),
         }

@@ -14,11 +14,16 @@ pub const OPS: &[OpDef] = &[
 /// The least of no positions.
 const NO_BOX: i64 = i64::MAX;
 
+/// The positions of this many flags take up to 2 GiB.
+const MOST_FOLDED_FLAGS: i64 = 1 << 28;
+
 /// The row-major positions of the elements that are not zero.
 pub fn true_positions(node: &Node, g: &mut Builder, x: Value) -> Result<Value> {
     let flags = g.flat(x)?;
     let ([length], flags) = (g.dims(flags)?, g.cast(flags, DType::Bool)?);
-    if let Ok(known) = graph::evaluate_constant(g, flags) {
+    if length.usual() <= MOST_FOLDED_FLAGS
+        && let Ok(known) = graph::evaluate_constant(g, flags)
+    {
         let positions: Vec<_> =
             (0_i64..).zip(known.scalars()).filter(|(_, flag)| flag.is_true()).map(|(at, _)| at).collect();
         return Ok(g.constant(Tensor::new(&[positions.len()], positions)?));

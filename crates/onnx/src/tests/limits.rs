@@ -53,6 +53,19 @@ fn a_tensor_past_the_limit_is_refused_unmade() {
 }
 
 #[test]
+fn a_huge_constant_is_not_computed_to_find_a_shape() {
+    let model = |nodes: &[&str]| {
+        let mut graph = graph(nodes);
+        let shape = tensor::Tensor::new(&[2], vec![100_000_i64; 2]).unwrap();
+        graph.initializer.push(TensorProto::from_tensor("shape", &shape));
+        load(graph, vec![])
+    };
+    let reduced = model(&["table = ConstantOfShape shape", "axes = ReduceSum table", "y = ReduceSum x axes"]);
+    assert_refused(&reduced, "past-limit", "a computed constant of 40000000000 bytes");
+    model(&["table = ConstantOfShape shape", "y = NonZero table"]).import(&ImportOptions::default()).unwrap();
+}
+
+#[test]
 fn a_name_is_defined_once() {
     for nodes in [["x = Relu y", "y = Neg x"], ["y = Relu x", "y = Neg x"]] {
         assert_refused(&load(graph(&nodes), vec![]), "invalid-graph", "is defined twice");
