@@ -21,7 +21,8 @@ fn slice(node: &Node, g: &mut Builder) -> Result<Outputs> {
         "starts, ends, axes and steps differ in length".into()
     })?;
     for (entry, axis) in axes.into_iter().enumerate() {
-        let (size, step) = (g.sizes(x).remove(axis), steps[entry].clamp(-MAX_SIZE, MAX_SIZE));
+        let size = g.sizes(x).remove(axis);
+        let step = steps[entry].clamp(-past_end(&size), past_end(&size));
         ensure(step != 0, || "a step is 0".into())?;
         let (start, distance) = if step > 0 {
             let start = clamped(&starts[entry], &size, 0, &size);
@@ -37,13 +38,18 @@ fn slice(node: &Node, g: &mut Builder) -> Result<Outputs> {
     Ok(x.into())
 }
 
+/// A distance that spans an axis of `size`. Only a fixed axis can be longer than [`MAX_SIZE`].
+fn past_end(size: &Expr) -> i64 {
+    size.as_const().unwrap_or(0).saturating_add(1).max(MAX_SIZE)
+}
+
 /// A bound of a slice as a position in `low..=high`.
 fn clamped(bound: &Expr, size: &Expr, low: i64, high: &Expr) -> Expr {
     match bound.as_const() {
-        Some(MAX_SIZE..) => high.clone(),
+        Some(at) if at >= past_end(size) => high.clone(),
         Some(0) if high == size => Expr::ZERO,
         Some(at @ 0..) => high.at_most(at),
-        Some(at) if at <= -MAX_SIZE => high.at_most(low),
+        Some(at) if at <= -past_end(size) => high.at_most(low),
         _ if bound == size => high.clone(),
         _ => from_end(bound, size).at_least(low).at_most(high),
     }

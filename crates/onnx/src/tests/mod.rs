@@ -3,6 +3,7 @@
 mod check;
 mod files;
 mod limits;
+mod operators;
 
 use crate::file::proto::*;
 use crate::{ImportOptions, Model, Report, Weights};
