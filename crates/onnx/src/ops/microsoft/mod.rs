@@ -83,23 +83,23 @@ fn embed_layer_norm(node: &Node, g: &mut Builder) -> Result<Outputs> {
     Ok([layer_norm(node, g, sum, true, node.input(5)?, node.optional_input(6)?)?, lengths, sum].into())
 }
 
-fn activated(node: &Node, g: &mut Builder, x: Value, parameters: &[f64]) -> Result<Outputs> {
+fn activated(node: &Node, g: &mut Builder, x: Value, [alpha, beta]: [Option<f64>; 2]) -> Result<Outputs> {
     let Some(name) = node.optional_attr::<&str>("activation")? else { return Ok(x.into()) };
-    let mut parameters = parameters.iter().copied();
-    let activation = Activation::named(name, &mut parameters.next().into_iter(), &mut parameters)?;
+    let activation = Activation::named(name, &mut alpha.into_iter(), &mut beta.into_iter())?;
     Ok(float_formula(g, [x], |[x]| activation.apply(x))?.into())
 }
 
 fn fused_conv(node: &Node, g: &mut Builder) -> Result<Outputs> {
     let sums = conv::conv(node, g)?;
     let sums = g.add_optional(sums, node.optional_input(3)?)?;
-    activated(node, g, sums, &node.attr_or("activation_params", Vec::new())?)
+    let parameters = node.attr_or("activation_params", Vec::<f64>::new())?;
+    activated(node, g, sums, [parameters.first().copied(), parameters.get(1).copied()])
 }
 
 fn fused_gemm(node: &Node, g: &mut Builder) -> Result<Outputs> {
     let (alpha, beta) = (node.optional_attr("activation_alpha")?, node.optional_attr("activation_beta")?);
     let sums = matmul::gemm(node, g)?;
-    activated(node, g, sums, &alpha.into_iter().chain(beta).collect::<Vec<f64>>())
+    activated(node, g, sums, [alpha, beta])
 }
 
 fn fused_matmul(node: &Node, g: &mut Builder) -> Result<Outputs> {
