@@ -3,7 +3,7 @@
 use crate::file::proto::{Dimension, ValueInfo};
 use crate::file::tensors::{self, STRING};
 use std::fmt;
-use tensor::{DType, Error, Expr, Form, Result, Wrapping};
+use tensor::{DType, Error, Form, Result, Wrapping};
 
 /// An input or an output as the model declares it. The type and the shape of a sequence are those of its elements.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -97,10 +97,4 @@ impl Dim {
         };
         format!("[{}]", dims.iter().map(text).collect::<Vec<_>>().join(", "))
     }
-}
-
-/// The name that the model gives the dimension that `size` stands for.
-pub(crate) fn declared_name(size: &Expr) -> Option<&str> {
-    let tensor::expr::Name::Symbol(name) = size.as_var()?.name() else { return None };
-    name.split('|').next()
 }

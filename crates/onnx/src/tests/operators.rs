@@ -1,7 +1,7 @@
 //! Cases that the suites in `conformance/` do not reach.
 
 use super::*;
-use tensor::Tensor;
+use tensor::{DType, Tensor};
 
 fn import(graph: GraphProto) -> graph::Graph {
     load(graph, vec![]).import(&ImportOptions::default()).unwrap()
@@ -28,4 +28,24 @@ fn a_fused_activation_may_give_beta_alone() {
     ];
     let outputs = graph::interpret(&import(graph), &[Tensor::new(&[2], vec![0_f32; 2]).unwrap()]).unwrap();
     assert_eq!(outputs, [Tensor::new(&[1], vec![0.25_f32]).unwrap()]);
+}
+
+#[test]
+fn a_branch_keeps_dimensions_with_similar_names_apart() {
+    let dynamic = |name: &str, param: &str| {
+        let mut port = info(name, FLOAT, &[1]);
+        let dim = vec![Dimension { value: None, param: param.into() }];
+        port.ty.as_mut().unwrap().tensor.as_mut().unwrap().shape = Some(TensorShape { dim });
+        port
+    };
+    let branch = |name: &str| {
+        let body = GraphProto { input: Vec::new(), ..graph(&["unused = Neg z", "y = Neg x"]) };
+        AttributeProto { name: name.into(), g: Some(Box::new(body)), ..AttributeProto::default() }
+    };
+    let mut outer = graph(&["y = If c"]);
+    outer.node[0].attribute = vec![branch("then_branch"), branch("else_branch")];
+    outer.input = vec![dynamic("x", "length|x"), dynamic("z", "length|z"), info("c", BOOL, &[])];
+    let [x, z] = [2, 3].map(|length| Tensor::new(&[length], vec![1_f32; length]).unwrap());
+    let outputs = graph::interpret(&import(outer), &[x, z, Tensor::scalar(DType::Bool, true)]).unwrap();
+    assert_eq!(outputs, [Tensor::new(&[2], vec![-1_f32; 2]).unwrap()]);
 }

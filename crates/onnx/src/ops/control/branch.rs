@@ -1,7 +1,6 @@
 //! If.
 
 use super::subgraph::{Closure, Subgraph};
-use crate::declaration::declared_name;
 use crate::file::proto::GraphProto;
 use crate::ops::*;
 use graph::Type;
@@ -40,9 +39,8 @@ fn both<'m>(node: &Node<'_, 'm>, g: &mut Builder, condition: Value, graphs: [&'m
     let build = |graph: &'m GraphProto| {
         let (mut inner, closure) = (Subgraph::new(node), Closure::of(node, &[graph])?);
         let copies: BTreeMap<_, _> = captured.iter().copied().zip(inner.capture_each(g, &captured)?).collect();
-        let mut values: Vec<_> = closure.values().iter().map(|value| copies[value]).collect();
+        let values: Vec<_> = closure.values().iter().map(|value| copies[value]).collect();
         inner.g.set_source(node.proto.label());
-        unite_dimensions(&mut inner.g, &mut values)?;
         match closure.call(node, &mut inner.g, graph, &values, Vec::new()) {
             Ok(results) => Ok((inner, results)),
             Err(error) => Err(inner.translate(node, g, error)),
@@ -96,22 +94,6 @@ fn as_stacks(mut results: [(&mut Builder, &mut Item); 2]) -> Result<()> {
         if let Item::Stack(stack) = result {
             stack.ragged = ragged;
         }
-    }
-    Ok(())
-}
-
-/// Inputs that only one branch reads have symbols of their own. Within that branch, those of one name are equal again.
-fn unite_dimensions(g: &mut Builder, values: &mut [Value]) -> Result<()> {
-    let mut sizes: Vec<Expr> = values.iter().flat_map(|&value| g.sizes(value)).collect();
-    sizes.sort();
-    sizes.dedup();
-    let united = |size: &Expr| {
-        let first = declared_name(size).and_then(|name| sizes.iter().find(|other| declared_name(other) == Some(name)));
-        first.unwrap_or(size).clone()
-    };
-    for value in values {
-        let shape: Shape = g.shape(*value).iter().map(united).collect();
-        *value = g.expect_shape(*value, &shape)?;
     }
     Ok(())
 }
