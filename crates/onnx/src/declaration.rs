@@ -57,7 +57,7 @@ impl Declaration {
             Some(code) => tensors::dtype(code),
             None => Err(Error::unsupported("only tensors, and sequences and optionals of them, are supported")
                 .help("export the model with tensors as its inputs")
-                .coded(crate::check::code::UNSUPPORTED_TYPE)),
+                .coded(crate::code::UNSUPPORTED_TYPE)),
         }
     }
 

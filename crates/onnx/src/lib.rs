@@ -5,6 +5,7 @@
 #![deny(unsafe_code)]
 
 mod check;
+mod code;
 mod contents;
 mod declaration;
 mod file;

@@ -25,5 +25,5 @@ pub fn enforce(count: usize, limit: usize, what: &str) -> Result<()> {
     }
     Err(Error::unsupported(format!("{count} {what} are past the limit of {limit}"))
         .help("split the model, or export it with smaller sizes")
-        .coded(crate::check::code::PAST_LIMIT))
+        .coded(crate::code::PAST_LIMIT))
 }

@@ -1,7 +1,6 @@
 //! The types that the caller's options make of what a model declares about its inputs.
 
-use crate::check::code;
-use crate::{Declaration, Dim, limits};
+use crate::{Declaration, Dim, code, limits};
 use graph::Type;
 use std::collections::BTreeMap;
 use tensor::expr::MAX_SIZE;

@@ -1,12 +1,11 @@
 //! What is supported: of all operators, and of one model.
 
-pub mod code;
 mod partition;
 mod survey;
 
 pub(crate) use survey::survey;
 
-use crate::ops;
+use crate::{code, ops};
 use tensor::{Error, ErrorKind};
 
 /// All that stands in the way of compiling a model, and what was found out about its nodes.

@@ -1,9 +1,9 @@
 //! Imports a model as far as that goes, and carries on past each problem.
 
-use super::{Layer, Problem, Report, Support, code, partition};
+use super::{Layer, Problem, Report, Support, partition};
 use crate::file::proto::{NodeProto, ValueInfo};
 use crate::import::{Scope, Session, order};
-use crate::{Declaration, Dim, ImportOptions, Model};
+use crate::{Declaration, Dim, ImportOptions, Model, code};
 use graph::{Builder, Type};
 use std::collections::{HashMap, HashSet};
 use tensor::{Error, Expr, Var, Wrapping};

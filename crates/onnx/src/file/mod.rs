@@ -41,7 +41,7 @@ pub fn decode_model(bytes: Bytes) -> Result<ModelProto> {
     Err(if cause.contains("recursion") {
         Error::unsupported(format!("subgraphs are nested past the limit of {}", crate::limits::NESTING))
             .help("export the model with fewer nested loops and branches")
-            .coded(crate::check::code::PAST_LIMIT)
+            .coded(crate::code::PAST_LIMIT)
     } else if starts_as_a_model {
         Error::invalid(format!("the model is truncated or damaged ({cause})")).help("download or export it again")
     } else {

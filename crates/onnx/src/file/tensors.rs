@@ -24,7 +24,7 @@ pub fn dtype(code: i32) -> Result<DType> {
     CODES.iter().find(|entry| entry.0 == code).map(|entry| entry.1).ok_or_else(|| match other_type(code) {
         Some(name) => Error::unsupported(format!("{name} tensors are not supported here"))
             .help("export the model with a numeric type such as float32")
-            .coded(crate::check::code::UNSUPPORTED_TYPE),
+            .coded(crate::code::UNSUPPORTED_TYPE),
         None => Error::invalid(format!("{code} is not the number of an ONNX element type")),
     })
 }

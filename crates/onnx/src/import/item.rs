@@ -1,6 +1,6 @@
 //! What the names of a model stand for, and what an operator's function gives back.
 
-use crate::check::code;
+use crate::code;
 use crate::ops::Stack;
 use graph::{Builder, Value};
 use tensor::{Error, Form, Result, shape};

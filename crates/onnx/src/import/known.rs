@@ -1,9 +1,8 @@
 //! Operands that shapes depend on: those needed at build time, and those that bind symbols at run time.
 
 use super::Node;
-use crate::check::code;
-use crate::limits;
 use crate::signature::USUAL_SIZE;
+use crate::{code, limits};
 use graph::{Builder, Op, Value};
 use std::collections::{BTreeSet, HashSet};
 use tensor::expr::MAX_SIZE;

@@ -34,7 +34,7 @@ impl<'m> Scope<'m> {
         self.values.get(name).ok_or_else(|| {
             Error::invalid(format!("no node, input or initializer defines {name:?}"))
                 .help("export the model again")
-                .coded(crate::check::code::INVALID_GRAPH)
+                .coded(crate::code::INVALID_GRAPH)
         })
     }
 

@@ -1,9 +1,8 @@
 //! Checks of a whole model that are made before any node is imported, so that their refusals are quick.
 
 use super::{Callee, Session};
-use crate::check::code;
 use crate::file::proto::{FunctionProto, NodeProto};
-use crate::limits;
+use crate::{code, limits};
 use std::collections::{HashMap, HashSet};
 use tensor::{Error, Result};
 

@@ -41,7 +41,7 @@ pub fn fixed(size: &Expr, what: &str) -> Result<i64> {
     size.as_const().ok_or_else(|| {
         Error::unsupported(format!("{what} is {size}, but must be known when the engine is built"))
             .help("fix it with `--shape` or `--dim`")
-            .coded(crate::check::code::NEEDS_SHAPE)
+            .coded(crate::code::NEEDS_SHAPE)
     })
 }
 

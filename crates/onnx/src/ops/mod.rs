@@ -33,7 +33,7 @@ mod stateful;
 mod text;
 mod window;
 
-use crate::check::code;
+use crate::code;
 use crate::import::{Item, Node, Outputs, Sign};
 pub use compose::fixed;
 use compose::*;
