@@ -7,6 +7,7 @@ mod cast;
 mod compose;
 mod control;
 mod conv;
+mod digits;
 mod einsum;
 mod experimental;
 mod formula;
@@ -85,6 +86,7 @@ pub const DOMAINS: &[Domain] = &[
             cast::OPS,
             control::OPS,
             conv::OPS,
+            digits::OPS,
             einsum::OPS,
             experimental::OPS,
             generate::OPS,

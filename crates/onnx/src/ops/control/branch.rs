@@ -1,6 +1,7 @@
 //! If.
 
-use super::subgraph::{Closure, Subgraph};
+use super::Closure;
+use super::subgraph::Subgraph;
 use crate::file::proto::GraphProto;
 use crate::ops::*;
 use graph::Type;

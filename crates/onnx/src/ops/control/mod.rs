@@ -2,12 +2,13 @@
 
 mod branch;
 mod carry;
+mod closure;
 mod repeat;
 mod subgraph;
 
 pub use carry::{Round, repeat_items};
+pub use closure::Closure;
 pub use repeat::{Next, Trips, repeat};
-pub use subgraph::Closure;
 
 use super::*;
 use crate::file::proto::GraphProto;

@@ -1,10 +1,8 @@
 //! Builds a graph whose inputs stand for values of the graph around it.
 
-use crate::file::proto::GraphProto;
-use crate::import::order;
 use crate::ops::*;
 use graph::{Op, Type};
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use tensor::Var;
 
 pub struct Subgraph {
@@ -31,14 +29,12 @@ impl Subgraph {
 
     /// Makes an outer value available. What is known at build time is copied, so that it stays known.
     pub fn capture(&mut self, outer: &Builder, value: Value) -> Result<Value> {
-        let mut chain = vec![value];
-        while let (Op::View(_) | Op::Reshape | Op::Cast, &[source]) = outer_step(outer, chain[chain.len() - 1]) {
+        let (mut chain, mut source) = (vec![value], value);
+        while matches!(outer.op(source), Op::View(_) | Op::Reshape | Op::Cast) {
+            source = outer.operands(source)[0];
             chain.push(source);
         }
-        if !matches!(
-            outer.op(chain[chain.len() - 1]),
-            Op::Constant(_) | Op::Weight { .. } | Op::Symbolic(_) | Op::Iota(_)
-        ) {
+        if !matches!(outer.op(source), Op::Constant(_) | Op::Weight { .. } | Op::Symbolic(_) | Op::Iota(_)) {
             return Ok(self.input(outer, value, outer.ty(value).clone()));
         }
         let mut copy = None;
@@ -64,51 +60,5 @@ impl Subgraph {
         let names = node.scope.session.deciding_inputs();
         let operands: Vec<_> = names.iter().filter_map(|name| self.operands.get(name.parse::<usize>().ok()?)).collect();
         if operands.is_empty() { error } else { node.ask_for(outer, operands.into_iter().copied(), error) }
-    }
-}
-
-fn outer_step(g: &Builder, value: Value) -> (&Op, &[Value]) {
-    (g.op(value), g.operands(value))
-}
-
-/// What a node's subgraphs take from the scope around them.
-pub struct Closure<'m>(Vec<(&'m str, Item)>);
-
-impl<'m> Closure<'m> {
-    pub fn of(node: &Node<'_, 'm>, graphs: &[&'m GraphProto]) -> Result<Self> {
-        let names: BTreeSet<_> = graphs.iter().flat_map(|graph| order::free_names(graph)).collect();
-        names.into_iter().map(|name| Ok((name, node.scope.get(name)?.clone()))).collect::<Result<_>>().map(Self)
-    }
-
-    pub fn items(&self) -> impl Iterator<Item = &Item> {
-        self.0.iter().map(|(_, item)| item)
-    }
-
-    pub fn values(&self) -> Vec<Value> {
-        self.items().flat_map(Item::values).copied().collect()
-    }
-
-    /// Imports `graph` into `g`, in which `values` stand for [`Self::values`].
-    pub fn call(
-        &self,
-        node: &Node<'_, 'm>,
-        g: &mut Builder,
-        graph: &'m GraphProto,
-        values: &[Value],
-        arguments: Vec<Item>,
-    ) -> Result<Vec<Item>> {
-        let (takes, given) = (graph.input.len(), arguments.len());
-        ensure(takes == given, || format!("the subgraph takes {takes} inputs, but is given {given}"))?;
-        let (mut scope, mut values) = (node.scope.nested()?, values.iter().copied());
-        for (name, item) in &self.0 {
-            scope.define(g, name, item.with_values(&mut values))?;
-        }
-        scope.define_initializers(g, graph)?;
-        for (input, item) in graph.input.iter().zip(arguments) {
-            scope.define(g, &input.name, item)?;
-        }
-        scope.run(g, &graph.node)?;
-        g.set_source(node.proto.label());
-        graph.output.iter().map(|output| scope.get(&output.name).cloned()).collect()
     }
 }
