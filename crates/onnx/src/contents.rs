@@ -67,7 +67,7 @@ fn looks_learned(tensor: &Tensor) -> bool {
 /// The name and value of a Constant node that holds a tensor.
 fn constant(node: &NodeProto) -> Option<(&str, &TensorProto)> {
     let ([name], [attribute]) = (&node.output[..], &node.attribute[..]) else { return None };
-    let is_constant = node.op_type == "Constant" && crate::ops::canonical(&node.domain) == crate::ops::canonical("");
+    let is_constant = node.op_type == "Constant" && crate::ops::canonical(&node.domain) == crate::ops::STANDARD;
     Some((name.as_str(), attribute.t.as_deref()?)).filter(|_| is_constant)
 }
 
@@ -106,7 +106,10 @@ impl<'m> Survey<'m> {
             if let Some((name, tensor)) = constant(node) {
                 self.tensors.entry(name).or_default().push(tensor.to_tensor());
             }
-            if ["uantizeLinear", "QLinear", "Integer"].iter().any(|part| node.op_type.contains(part)) {
+            if ["QuantizeLinear", "DequantizeLinear", "QLinear", "Integer"]
+                .iter()
+                .any(|part| node.op_type.contains(part))
+            {
                 self.quantising.extend(node.input.iter().map(String::as_str));
             }
             node.subgraphs().for_each(|subgraph| self.graph(subgraph));

@@ -80,7 +80,6 @@ impl Builder {
         let ([a_batch @ .., m, k], [b_batch @ .., depth, n]) = (&left.shape[..], &right.shape[..]) else {
             return Err(Error::invalid(message()));
         };
-        let batched = |batch: &[Expr], rows: &Expr, columns: &Expr| [batch, &[rows.clone(), columns.clone()]].concat();
         let batch = Self::common_shape(a_batch, b_batch);
         let k = if depth.as_const().is_some() { depth } else { k };
         let a = self.conform(a, &batched(a_batch, m, k), message)?;
@@ -124,7 +123,6 @@ impl Builder {
         else {
             return Err(Error::invalid(message()));
         };
-        let batched = |batch: &[Expr], rows: &Expr, columns: &Expr| [batch, &[rows.clone(), columns.clone()]].concat();
         let k = self.conform(k, &batched(k_batch, n, d), message)?;
         let v = self.conform(v, &batched(v_batch, n, e), message)?;
         let mut operands =
@@ -138,4 +136,8 @@ impl Builder {
         self.add_node(Op::Bind(symbol.clone()), &[x], self.ty(x).clone())?;
         Ok(symbol.into())
     }
+}
+
+fn batched(batch: &[Expr], rows: &Expr, columns: &Expr) -> Shape {
+    [batch, &[rows.clone(), columns.clone()]].concat()
 }

@@ -49,6 +49,12 @@ pub fn decode_model(bytes: Bytes) -> Result<ModelProto> {
     })
 }
 
+/// `message` is the name of `T` in the standard.
+fn decode<T: Message + Default>(bytes: Bytes, message: &str) -> Result<T> {
+    T::decode(bytes)
+        .map_err(|error| Error::invalid(format!("the file is truncated, or is not an ONNX {message} ({error})")))
+}
+
 /// Names what is commonly found in a model's place.
 fn other_format(bytes: &[u8]) -> Option<Error> {
     let text = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes).trim_ascii_start();

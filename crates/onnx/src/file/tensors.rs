@@ -137,8 +137,7 @@ impl SparseTensor {
 
 /// The name, which may be empty, and the tensor in a serialised `TensorProto`.
 pub fn decode_tensor(bytes: impl Into<Bytes>) -> Result<(String, Tensor)> {
-    let proto = TensorProto::decode(bytes.into())
-        .map_err(|error| Error::invalid(format!("the file is truncated, or is not an ONNX TensorProto ({error})")))?;
+    let proto: TensorProto = super::decode(bytes.into(), "TensorProto")?;
     Ok((proto.name.clone(), proto.to_tensor()?))
 }
 

@@ -1,5 +1,6 @@
 //! The files that hold one input or output: a `TensorProto`, a `SequenceProto` or an `OptionalProto`.
 
+use super::decode;
 use super::proto::{OptionalProto, SequenceProto, TensorProto};
 use super::tensors::{STRING, sizes};
 use bytes::Bytes;
@@ -45,11 +46,6 @@ impl SequenceProto {
         let tensors = tensors.iter().map(|tensor| TensorProto::from_tensor("", tensor)).collect();
         Self { name: name.into(), elem_type: TENSOR, tensors }
     }
-}
-
-fn decode<T: Message + Default>(bytes: Bytes, message: &str) -> Result<T> {
-    T::decode(bytes)
-        .map_err(|error| Error::invalid(format!("the file is truncated, or is not an ONNX {message} ({error})")))
 }
 
 /// The name, which may be empty, and the value in a file. Only the model tells which message the file holds.

@@ -4,7 +4,7 @@ use super::Node;
 use crate::signature::USUAL_SIZE;
 use crate::{code, limits};
 use graph::{Builder, Op, Value};
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use tensor::expr::MAX_SIZE;
 use tensor::{DType, Error, ErrorKind, Expr, Result, Scalar, Tensor, Var, shape};
 
@@ -188,12 +188,8 @@ fn origin(g: &Builder, x: Value, position: i64) -> Option<(Value, i64)> {
 
 /// The names of the model's inputs whose values `x` depends on.
 pub fn inputs_behind(g: &Builder, x: Value) -> BTreeSet<String> {
-    let (mut names, mut seen, mut pending) = (BTreeSet::new(), HashSet::from([x]), vec![x]);
-    while let Some(value) = pending.pop() {
-        if let Op::Input(position) = g.op(value) {
-            names.insert(g.inputs()[*position].name.clone());
-        }
-        pending.extend(g.operands(value).iter().filter(|&&operand| seen.insert(operand)));
-    }
-    names
+    let name = |value: Value| {
+        if let Op::Input(position) = g.op(value) { Some(g.inputs()[*position].name.clone()) } else { None }
+    };
+    g.behind(x, &|_| false).into_iter().filter_map(name).collect()
 }

@@ -9,7 +9,7 @@ pub const OPS: &[OpDef] = &[
     op("GeGLU", 29, geglu),
     op("Gelu", 20, |n, g| Ok(gelu(g, n.input(0)?, is_approximate(n)?)?.into())),
     op("HardSigmoid", 1, hard_sigmoid),
-    op("HardSwish", 14, |n, g| pointwise(n, g, |x| x * hard_step(x, 1.0 / 6.0, 0.5))),
+    op("HardSwish", 14, |n, g| pointwise(n, g, hard_swish)),
     op("LeakyRelu", 1, |n, g| with_alpha(n, g, 0.01_f32.into(), leaky_relu)),
     op("Mish", 18, |n, g| pointwise(n, g, |x| x * softplus(x).tanh())),
     op("PRelu", 7, |n, g| Ok(formula(g, n.inputs()?, |[x, slope]| x.lt(0).select(x * slope, x))?.into())),
@@ -30,7 +30,7 @@ pub fn with_alpha(node: &Node, g: &mut Builder, default: f64, compute: fn(Term, 
     pointwise(node, g, |x| compute(x, alpha))
 }
 
-pub fn elu(x: Term, alpha: f64) -> Term {
+fn elu(x: Term, alpha: f64) -> Term {
     x.lt(0.0).select(x.expm1() * alpha, x)
 }
 
@@ -38,7 +38,7 @@ pub fn leaky_relu(x: Term, alpha: f64) -> Term {
     x.lt(0.0).select(x * alpha, x)
 }
 
-pub fn thresholded_relu(x: Term, alpha: f64) -> Term {
+fn thresholded_relu(x: Term, alpha: f64) -> Term {
     x.gt(alpha).select(x, 0.0)
 }
 
@@ -46,16 +46,20 @@ pub fn swish(x: Term, alpha: f64) -> Term {
     x * (if alpha == 1.0 { x } else { x * alpha }).sigmoid()
 }
 
-pub fn softplus(x: Term) -> Term {
+fn softplus(x: Term) -> Term {
     x.max(0.0) + (-x.abs()).exp().log1p()
 }
 
-pub fn softsign(x: Term) -> Term {
+fn softsign(x: Term) -> Term {
     x / (x.abs() + 1.0)
 }
 
-pub fn hard_step(x: Term, slope: f64, offset: f64) -> Term {
+fn hard_step(x: Term, slope: f64, offset: f64) -> Term {
     (x * slope + offset).clamp(0.0, 1.0)
+}
+
+fn hard_swish(x: Term) -> Term {
+    x * hard_step(x, 1.0 / 6.0, 0.5)
 }
 
 fn is_approximate(node: &Node) -> Result<bool> {
@@ -121,7 +125,7 @@ impl Activation {
             "clip" => (|x, low, high| x.clamp(low, high), &[f64::NEG_INFINITY, f64::INFINITY]),
             "elu" => (|x, alpha, _| elu(x, alpha), &[1.0]),
             "hardsigmoid" => (hard_step, &[0.2, 0.5]),
-            "hardswish" => (|x, _, _| x * hard_step(x, 1.0 / 6.0, 0.5), &[]),
+            "hardswish" => (|x, _, _| hard_swish(x), &[]),
             "leakyrelu" => (|x, alpha, _| leaky_relu(x, alpha), &[0.01]),
             "relu" => (|x, _, _| x.max(0.0), &[]),
             "scaledtanh" => (|x, alpha, beta| (x * beta).tanh() * alpha, &[1.0, 1.0]),

@@ -60,6 +60,7 @@ const fn op(name: &'static str, since: i64, import: fn(&Node, &mut Builder) -> R
 }
 
 const FIXED_AXES: &str = "The axes must be known at build time.";
+const FIXED_AXIS: &str = "The axis must be known at build time.";
 
 impl OpDef {
     const fn limited(self, limits: &'static str) -> Self {
@@ -75,7 +76,7 @@ pub struct Domain {
 
 pub const STANDARD: &str = "ai.onnx";
 
-pub const DOMAINS: &[Domain] = &[
+const DOMAINS: &[Domain] = &[
     Domain {
         name: STANDARD,
         newest: 29,

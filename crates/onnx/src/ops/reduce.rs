@@ -6,8 +6,8 @@ use super::*;
 pub const OPS: &[OpDef] = &[
     op("ArgMax", 1, |n, g| arg_extreme(n, g, Reduction::Max)),
     op("ArgMin", 1, |n, g| arg_extreme(n, g, Reduction::Min)),
-    op("CumProd", 26, |n, g| cumulative(n, g, Reduction::Product)).limited("The axis must be known at build time."),
-    op("CumSum", 11, |n, g| cumulative(n, g, Reduction::Sum)).limited("The axis must be known at build time."),
+    op("CumProd", 26, |n, g| cumulative(n, g, Reduction::Product)).limited(FIXED_AXIS),
+    op("CumSum", 11, |n, g| cumulative(n, g, Reduction::Sum)).limited(FIXED_AXIS),
     op("LogCumSumExp", 29, log_cum_sum_exp),
     op("ReduceL1", 1, |n, g| reduce(n, g, |g, x, axes| p_norm(g, x, axes, 1))).limited(FIXED_AXES),
     op("ReduceL2", 1, |n, g| reduce(n, g, |g, x, axes| p_norm(g, x, axes, 2))).limited(FIXED_AXES),

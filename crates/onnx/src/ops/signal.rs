@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 
 pub const OPS: &[OpDef] = &[
     op("BlackmanWindow", 17, |n, g| cosine_window(n, g, [0.42, 0.5, 0.08])),
-    op("DFT", 17, dft).limited("The axis must be known at build time."),
+    op("DFT", 17, dft).limited(FIXED_AXIS),
     op("HammingWindow", 17, hamming_window),
     op("HannWindow", 17, |n, g| cosine_window(n, g, [0.5, 0.5, 0.0])),
     op("MelWeightMatrix", 17, mel_weight_matrix),

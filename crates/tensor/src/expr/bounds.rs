@@ -20,7 +20,7 @@ impl Expr {
     }
 
     /// A bound on the value in terms of symbols alone.
-    pub fn upper_bound(&self) -> Expr {
+    pub(super) fn upper_bound(&self) -> Expr {
         self.bound(true)
     }
 
