@@ -10,11 +10,13 @@ macro_rules! dtypes {
         // Engine files store the position in this list, so it only grows at its end.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
         #[non_exhaustive]
-        pub enum DType { $($variant,)* }
+        pub enum DType { $(#[doc = concat!("`", $name, "`.")] $variant,)* }
 
         impl DType {
+            /// Every type.
             pub const ALL: &[DType] = &[$(Self::$variant,)*];
 
+            /// The name in messages and options, such as `f32`.
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
             }
@@ -37,6 +39,7 @@ dtypes! {
 }
 
 impl DType {
+    /// The type that has this [name](Self::name).
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|dtype| dtype.name() == name)
     }
@@ -46,18 +49,22 @@ impl DType {
         self.bits().div_ceil(8) as usize
     }
 
+    /// Whether it is one of `I2` to `I64`.
     pub fn is_signed_integer(self) -> bool {
         matches!(self, Self::I2 | Self::I4 | Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }
 
+    /// Whether it is one of `U2` to `U64`.
     pub fn is_unsigned_integer(self) -> bool {
         matches!(self, Self::U2 | Self::U4 | Self::U8 | Self::U16 | Self::U32 | Self::U64)
     }
 
+    /// Whether it is a signed or an unsigned integer. `Bool` is neither.
     pub fn is_integer(self) -> bool {
         self.is_signed_integer() || self.is_unsigned_integer()
     }
 
+    /// Whether it is a floating-point type of any width.
     pub fn is_float(self) -> bool {
         !self.is_integer() && self != Self::Bool
     }

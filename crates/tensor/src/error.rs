@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+/// A result that fails with an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Who can put an [`Error`] right.
@@ -37,18 +38,22 @@ impl Error {
         Self(Box::new(Details { kind, message, places: Vec::new(), help: None, code: None }))
     }
 
+    /// An error of the kind [`ErrorKind::Invalid`].
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Invalid, message.into())
     }
 
+    /// An error of the kind [`ErrorKind::Unsupported`].
     pub fn unsupported(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Unsupported, message.into())
     }
 
+    /// An error of the kind [`ErrorKind::Environment`].
     pub fn environment(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Environment, message.into())
     }
 
+    /// An error of the kind [`ErrorKind::Internal`], whose remedy is to report it.
     pub fn internal(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Internal, message.into()).help("this is a bug in Tilewright; please report it")
     }
@@ -96,6 +101,7 @@ impl Error {
         self.0.places.iter().rev().map(String::as_str)
     }
 
+    /// Who can put it right.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
@@ -105,6 +111,7 @@ impl Error {
         &self.0.message
     }
 
+    /// What to do about it, if that is known.
     pub fn remedy(&self) -> Option<&str> {
         self.0.help.as_deref()
     }

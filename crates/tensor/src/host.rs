@@ -8,6 +8,7 @@ use std::fmt;
 
 /// A Rust type that is a tensor element as it lies in memory.
 pub trait Element: Pod + Send + Sync {
+    /// The type of a tensor of these.
     const DTYPE: DType;
 }
 
@@ -39,7 +40,8 @@ impl Tensor {
         Self::from_bytes(T::DTYPE, shape, Bytes::from_owner(Elements(elements)))
     }
 
-    /// Wraps little-endian elements.
+    /// Wraps little-endian elements. A boolean is a byte that is 0 or 1. A type narrower than a byte lies in the low bits
+    /// of one, and a signed integer is sign-extended.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: impl Into<Bytes>) -> Result<Self> {
         let bytes = bytes.into();
         match shape.iter().try_fold(dtype.size(), |size, &dim| size.checked_mul(dim)) {
@@ -67,10 +69,12 @@ impl Tensor {
         Self { dtype, shape: Vec::new(), bytes }
     }
 
+    /// The type of the elements.
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
+    /// The size of each axis, outermost first.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
@@ -80,10 +84,12 @@ impl Tensor {
         self.bytes.len() / self.dtype.size()
     }
 
+    /// Whether some axis has size 0.
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty()
     }
 
+    /// The elements in row-major order, as [`Self::from_bytes`] takes them.
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
     }
