@@ -40,8 +40,8 @@ impl Tensor {
         Self::from_bytes(T::DTYPE, shape, Bytes::from_owner(Elements(elements)))
     }
 
-    /// Wraps little-endian elements. A boolean is a byte that is 0 or 1. A type narrower than a byte lies in the low bits
-    /// of one, and a signed integer is sign-extended.
+    /// Wraps little-endian elements. A boolean is a byte that is 0 or 1. A type narrower than a byte lies in the low
+    /// bits of one, and a signed integer is sign-extended.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: impl Into<Bytes>) -> Result<Self> {
         let bytes = bytes.into();
         match shape.iter().try_fold(dtype.size(), |size, &dim| size.checked_mul(dim)) {

@@ -38,7 +38,7 @@ fn slice(node: &Node, g: &mut Builder) -> Result<Outputs> {
     Ok(x.into())
 }
 
-/// A distance that spans an axis of `size`. Only a fixed axis can be longer than [`MAX_SIZE`].
+/// A distance that spans an axis of `size`. A dynamic one is taken to be at most [`MAX_SIZE`] long.
 fn past_end(size: &Expr) -> i64 {
     size.as_const().unwrap_or(0).saturating_add(1).max(MAX_SIZE)
 }
