@@ -135,6 +135,9 @@ fn assemble(graph: Graph, settings: &Settings, path: &Path, traced: bool) -> Res
     let mut lowered =
         lower::lower_with(graph, &variants, target, &settings.choices, toolchain.alternative().as_ref(), traced)?;
     lowered.plan.signature = settings.signature.clone();
+    if let Some((plan, _)) = &mut lowered.alternative {
+        plan.signature = settings.signature.clone();
+    }
 
     let progress = Progress { stage: "compiling", done: 0, total: toolchain.steps(&lowered) + lowered.weights.len() };
     report(progress);
