@@ -4,9 +4,24 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::{fs, io};
 
-/// The crates whose source decides an engine's bytes.
-const CRATES: &[&str] =
-    &["tensor", "hardware", "plan", "graph", "onnx", "passes", "kernel", "library", "codegen", "compile", "tilewright"];
+/// The crates whose source decides an engine's bytes, or what the cache keeps of a calibration.
+const CRATES: &[&str] = &[
+    "tensor",
+    "hardware",
+    "offload",
+    "vendors",
+    "plan",
+    "graph",
+    "onnx",
+    "passes",
+    "kernel",
+    "library",
+    "codegen",
+    "compile",
+    "tune",
+    "generate",
+    "tilewright",
+];
 
 fn hash_tree(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
     if !path.is_dir() {
