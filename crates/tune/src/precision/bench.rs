@@ -1,7 +1,7 @@
 //! Runs a model's mixes on the samples.
 
 use super::Mix;
-use crate::session::build;
+use crate::building::build;
 use crate::trial::Trial;
 use compile::{Progress, Purpose, Settings};
 use graph::Graph;

@@ -13,7 +13,8 @@ mod solve;
 #[cfg(test)]
 mod tests;
 
-use crate::session::{Session, build_with};
+use crate::building::build_side_by_side;
+use crate::session::Session;
 use budget::{Budget, share};
 use compile::stages::{Arrangement, Companies, Company, Survey};
 use compile::{Choices, Merging, Progress, Purpose, Schedule, Settings};
@@ -118,7 +119,7 @@ impl Scheduler<'_> {
         choices
     }
 
-    /// Builds engines side by side.
+    /// The first call also tells the budget what a build takes.
     fn build(&mut self, all: impl IntoIterator<Item = Choices>) -> Result<Vec<Built>> {
         let (&Session { graph, settings, .. }, began) = (self.session, Instant::now());
         (settings.report)(self.budget.progress());
@@ -132,18 +133,13 @@ impl Scheduler<'_> {
         let build = |graph, settings: &Settings, path: &Path| {
             compile::build_surveying(graph, &Settings { report, ..settings.clone() }, path)
         };
-        let built = std::thread::scope(|scope| {
-            let spawn = |choices| scope.spawn(move || build_with(graph, settings, choices, build));
-            let builds: Vec<_> = all.into_iter().map(spawn).collect();
-            let built = builds.into_iter().map(|build| build.join().expect("building does not panic"));
-            built.map(|built| built.map(|(file, survey)| Built { file, survey })).collect()
-        });
+        let built = build_side_by_side(graph, settings, all, build)?;
         if self.budget.build.is_zero() {
             // The first build may have had to fill the cache.
             let warm = generated.get().map_or(Duration::MAX, |&time| time * WARM_BUILD_OVER_GENERATING);
             self.budget.build = began.elapsed().min(warm);
         }
-        built
+        Ok(built.into_iter().map(|(file, survey)| Built { file, survey }).collect())
     }
 
     /// Lets `measure` time the stages of an engine that was built for that, and keeps the latencies in the records.
@@ -186,6 +182,9 @@ impl Scheduler<'_> {
     /// The merged model with the stages that the search finds, and with kernels that know their company.
     fn schedule(&mut self, merged: &Entry) -> Result<Vec<(&'static str, Decisions)>> {
         let (survey, search) = (&merged.built.survey, self.choices.search);
+        if survey.branching().next().is_none() {
+            return Ok(Vec::new());
+        }
         let adapts = matches!(self.session.settings.target, Target::Cuda(_))
             && self.budget.allows_builds(2 + BUILDS_FOR_COMPANIES);
         let units = survey.branching().flat_map(|block| block.units.clone());
@@ -193,9 +192,6 @@ impl Scheduler<'_> {
             |&unit: &usize| survey.units[unit].adapts && survey.units[unit].load.microseconds < LONGEST_IN_COMPANY;
         let companies: Companies =
             units.filter(is_small).filter(|_| adapts).map(|unit| (unit, Company::ALL.into())).collect();
-        if survey.branching().next().is_none() {
-            return Ok(Vec::new());
-        }
         // Where kernels can make room for each other, that gains more than their order does.
         let parts = if companies.is_empty() { 1 } else { 3 };
         let probe = self.build([self.choices_with(&merged.decisions, Purpose::TimingStages(companies))])?.remove(0);
