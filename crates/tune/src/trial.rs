@@ -103,15 +103,21 @@ fn sample(tensor: &Tensor) -> impl Iterator<Item = f64> {
     })
 }
 
+/// Of pairs of a number and the expected one. Infinities and NaN that match add to neither sum.
+pub(crate) fn squared_error_and_size(pairs: impl Iterator<Item = (f64, f64)>) -> (f64, f64) {
+    let (mut error, mut size) = (0.0, 0.0);
+    for (a, b) in pairs {
+        error += if a == b || a.is_nan() && b.is_nan() { 0.0 } else { (a - b).powi(2) };
+        size += if b.is_finite() { b * b } else { 0.0 };
+    }
+    (error, size)
+}
+
 /// Whether two sets of outputs differ by no more than another order of summing can explain. That can turn any
 /// comparison, so only floats count.
 pub(crate) fn agree(outputs: &[Tensor], expected: &[Tensor], is_narrow: bool) -> bool {
     outputs.iter().zip(expected).filter(|(_, expected)| expected.dtype().is_float()).all(|(output, expected)| {
-        let (mut error, mut size) = (0.0, 0.0);
-        for (a, b) in sample(output).zip(sample(expected)) {
-            error += if a == b || a.is_nan() && b.is_nan() { 0.0 } else { (a - b).powi(2) };
-            size += if b.is_finite() { b * b } else { 0.0 };
-        }
+        let (error, size) = squared_error_and_size(sample(output).zip(sample(expected)));
         let tolerance: f64 = if is_narrow { 5e-2 } else { 1e-3 };
         output.shape() == expected.shape() && error <= tolerance.powi(2) * size
     })

@@ -2,7 +2,7 @@
 
 use super::Mix;
 use crate::building::build;
-use crate::trial::Trial;
+use crate::trial::{Trial, squared_error_and_size};
 use compile::{Progress, Purpose, Settings};
 use graph::Graph;
 use passes::quantized::{Layers, Level};
@@ -34,10 +34,7 @@ pub struct Bench<'a> {
 fn error(outputs: &[Tensor], expected: &[Tensor]) -> f64 {
     let one = |(output, expected): (&Tensor, &Tensor)| {
         let pairs = output.scalars().zip(expected.scalars()).map(|(a, b)| (a.as_f64(), b.as_f64()));
-        let (error, size) = pairs.fold((0.0, 0.0), |(error, size), (a, b)| {
-            let distance = if a == b || a.is_nan() && b.is_nan() { 0.0 } else { (a - b).powi(2) };
-            (error + distance, size + if b.is_finite() { b * b } else { 0.0 })
-        });
+        let (error, size) = squared_error_and_size(pairs);
         match () {
             () if output.shape() != expected.shape() || error.is_nan() => f64::INFINITY,
             () if error == 0.0 => 0.0,
