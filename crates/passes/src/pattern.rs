@@ -54,6 +54,14 @@ pub(crate) fn varies_only_in_last(g: &Graph, value: Value, varying: usize) -> bo
     shape.len() >= varying && (0..shape.len() - varying).all(|axis| shape[axis].is(1) || repeated.contains(&axis))
 }
 
+/// The value behind any views and reshapes, and where the element at `index` lies in it.
+pub(crate) fn follow_views(g: &Graph, mut value: Value, mut index: Vec<Expr>) -> (Value, Vec<Expr>) {
+    while let Some(inner) = g.operand_index(value, &index) {
+        (value, index) = (g.operands(value)[0], inner);
+    }
+    (value, index)
+}
+
 /// The last `count` axes, at position 0 of the others.
 pub(crate) fn last_axes(g: &mut Builder, value: Value, count: usize) -> Result<Value> {
     let mut shape = g.shape(value).to_vec();

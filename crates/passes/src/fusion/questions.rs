@@ -1,5 +1,6 @@
 //! What the fusion asks about single values.
 
+use crate::pattern::follow_views;
 use graph::{Binary, Graph, Op, Value};
 use tensor::{Expr, shape};
 
@@ -13,18 +14,11 @@ pub(super) fn expands(graph: &Graph, view: Value) -> bool {
 }
 
 /// Whether neighbours along the last axis are neighbours behind the value's views too, or the same element.
-pub(super) fn lies_in_rows(graph: &Graph, mut value: Value) -> bool {
-    let mut index = shape::axes(graph.shape(value));
+pub(super) fn lies_in_rows(graph: &Graph, value: Value) -> bool {
+    let index = shape::axes(graph.shape(value));
     let Some(last) = index.last().and_then(Expr::as_var).cloned() else { return true };
-    while value != graph.behind_views(value) {
-        let source = graph.operands(value)[0];
-        index = match graph.op(value) {
-            Op::View(exprs) => exprs.iter().map(|expr| expr.at(&index)).collect(),
-            _ => shape::reshape_index(&index, graph.shape(value), graph.shape(source)),
-        };
-        value = source;
-    }
-    shape::flatten(&index, graph.shape(value)).linear_in(&last).is_some_and(|(_, stride)| stride.is(1) || stride.is(0))
+    let (source, index) = follow_views(graph, value, index);
+    shape::flatten(&index, graph.shape(source)).linear_in(&last).is_some_and(|(_, stride)| stride.is(1) || stride.is(0))
 }
 
 /// Whether the value only bounds, by one or two numbers, another that has memory anyway.

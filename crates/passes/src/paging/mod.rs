@@ -41,7 +41,7 @@ pub enum Role {
     Past,
 }
 
-/// See the module.
+/// `B`, `S`, `P` and `N`, in that order.
 #[derive(Clone)]
 pub struct Sizes {
     pub rows: Expr,

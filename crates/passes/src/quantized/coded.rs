@@ -1,7 +1,7 @@
 //! Finds the codes behind a value.
 
 use super::patterns::{is_code, rounding};
-use crate::pattern::float_cast;
+use crate::pattern::{float_cast, follow_views};
 use crate::rewrite::or_decline;
 use graph::{Binary, Builder, Op, Type, Unary, Value};
 use tensor::{DType, Expr, Result, shape};
@@ -29,7 +29,7 @@ pub(super) fn is_number(g: &Builder, value: Value, number: f64) -> bool {
 /// A view of what lies behind the value's own views, so that it is plain which axes it repeats.
 pub(super) fn view_of(
     g: &mut Builder,
-    mut value: Value,
+    value: Value,
     shape: &[Expr],
     index: impl Fn(&[Expr]) -> Vec<Expr>,
 ) -> Result<Value> {
@@ -37,11 +37,8 @@ pub(super) fn view_of(
         let number = g.scalar(g.dtype(value), number);
         return g.broadcast(number, shape);
     }
-    let mut index = index(&shape::axes(shape));
-    while let Some(inner) = g.operand_index(value, &index) {
-        (value, index) = (g.operands(value)[0], inner);
-    }
-    g.view(value, shape, |_| index)
+    let (source, index) = follow_views(g, value, index(&shape::axes(shape)));
+    g.view(source, shape, |_| index)
 }
 
 /// Repeats a view, a reshape or a pool on an operand of any type.
