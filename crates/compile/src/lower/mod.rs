@@ -22,7 +22,7 @@ use crate::{Choices, Purpose};
 use graph::{Graph, Type, Value};
 use hardware::Target;
 use library::{Decision, Generated};
-use order::{Demand, in_sequence};
+use order::{Demand, in_places, in_sequence};
 pub use origin::Origin;
 use plan::{About, Action, Buffer, BufferId, Formula, Home, Launch, Plan, Port};
 use staging::Staged;
@@ -196,7 +196,7 @@ fn plan_for(
         stages,
     };
     let traces = Trace::moved(traces.unwrap_or_default().into_inner(), &places);
-    let origins = Origin::moved(origins.into_inner(), &places);
+    let origins = in_places(origins.into_inner(), &places);
     Ok(Planned { plan, kernels, survey, companies, origins, traces })
 }
 

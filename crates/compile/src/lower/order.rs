@@ -25,6 +25,14 @@ pub(super) fn in_sequence(actions: Vec<Action>) -> Vec<Step> {
     (0_u32..).zip(actions).map(|(at, action)| Step { action, after: at.checked_sub(1).into_iter().collect() }).collect()
 }
 
+/// One item for each launch, from the order in which they were generated to their `places` in the plan.
+pub(super) fn in_places<T>(items: Vec<T>, places: &[usize]) -> Vec<T> {
+    assert_eq!(items.len(), places.len(), "every launch has a place");
+    let mut placed: Vec<_> = places.iter().zip(items).collect();
+    placed.sort_by_key(|(place, _)| **place);
+    placed.into_iter().map(|(_, item)| item).collect()
+}
+
 /// A set of steps before a given one. Bit `n` is the step `n + 1` places before it.
 type Earlier = u128;
 

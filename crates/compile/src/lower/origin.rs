@@ -29,12 +29,4 @@ impl Origin {
             None => Self { result, cause: Cause::Concatenated, declined: None },
         }
     }
-
-    /// In their new order, once each launch has gone to its place.
-    pub(super) fn moved(origins: Vec<Self>, places: &[usize]) -> Vec<Self> {
-        assert_eq!(origins.len(), places.len(), "every launch comes from a job");
-        let mut placed: Vec<_> = places.iter().zip(origins).collect();
-        placed.sort_by_key(|(place, _)| **place);
-        placed.into_iter().map(|(_, origin)| origin).collect()
-    }
 }

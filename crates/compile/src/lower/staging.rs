@@ -1,7 +1,7 @@
 //! Puts the launches in the order of their stages, and gives them their edges.
 
 use super::Lowering;
-use super::order::{Demand, WINDOW, in_sequence, loosen};
+use super::order::{Demand, WINDOW, in_places, in_sequence, loosen};
 use super::units::Run;
 use super::variants::{Body, Variant};
 use crate::stages::{Companies, Company, Stage, Survey, ordering_edges};
@@ -108,9 +108,7 @@ impl Staged {
             demands[self.launches(later).start].producers.push(self.launches(earlier).end - 1);
         }
         demands.iter_mut().flat_map(|demand| &mut demand.producers).for_each(|launch| *launch = self.places[*launch]);
-        let mut placed: Vec<_> = self.places.iter().zip(demands).collect();
-        placed.sort_by_key(|(place, _)| **place);
-        loosen(&mut self.steps, &placed.into_iter().map(|(_, demand)| demand).collect::<Vec<_>>(), &mut 0);
+        loosen(&mut self.steps, &in_places(demands, &self.places), &mut 0);
     }
 }
 
