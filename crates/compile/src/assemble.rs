@@ -19,6 +19,7 @@ use tensor::{DType, Error, Result, Signature, Tensor};
 pub struct Progress {
     /// What is being done, such as `"compiling"`.
     pub stage: &'static str,
+    /// How many of the stage's steps are finished.
     pub done: usize,
     /// The number of steps in the stage, or 0 where they are not counted.
     pub total: usize,
@@ -57,6 +58,7 @@ pub struct Settings<'a> {
     pub original: Option<Original<'a>>,
     /// How many kernels are compiled at once.
     pub jobs: usize,
+    /// It may be called from any thread.
     pub report: &'a (dyn Fn(Progress) + Sync),
     /// Once it is set, the build fails at its next step.
     pub stop: Option<&'a AtomicBool>,
@@ -80,7 +82,7 @@ impl Settings<'_> {
         }
     }
 
-    pub fn check_stop(&self) -> Result<()> {
+    fn check_stop(&self) -> Result<()> {
         match self.stop {
             Some(stop) if stop.load(Ordering::Relaxed) => Err(Error::environment("the build was stopped")),
             _ => Ok(()),

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 pub enum Schedule {
     /// Each kernel follows the one before it, and no layers are merged.
     Sequential,
-    /// On a GPU a kernel starts as soon as its inputs are there. Otherwise it is like `Sequential`.
+    /// On an NVIDIA GPU a kernel starts as soon as its inputs are there. Otherwise it is like `Sequential`.
     Greedy,
     /// The best sequence of stages: the one in the tuning records, or else by estimates.
     #[default]

@@ -18,9 +18,7 @@ pub use choices::{Choices, Purpose, Schedule, Search};
 pub use codegen::ObjectStore;
 pub use library::Libraries;
 pub use locate::{Finding, Locator};
-pub use lower::{
-    Lowered, LoweredKernel, Origin, Variant, Weight, input_symbols, lower, lower_choosing, lower_variants,
-};
+pub use lower::{Lowered, LoweredKernel, Origin, Variant, input_symbols, lower, lower_choosing, lower_variants};
 pub use merging::Merging;
 pub use pipeline::{optimize, optimize_choosing, optimize_variants, pipeline};
 pub use refit::{Original, refit};

@@ -22,7 +22,7 @@ pub(crate) enum Toolchain {
 }
 
 /// Some kernels that become one [`Code`].
-struct Unit<'a> {
+struct Bundle<'a> {
     kernels: &'a [LoweredKernel],
     gpu: Gpu,
     form: Form,
@@ -34,7 +34,7 @@ fn sources(kernels: &[LoweredKernel]) -> Vec<&str> {
 }
 
 /// Hopper's own instructions exist on no later card, so its PTX must be of other kernels.
-fn portable(gpu: &Gpu) -> Gpu {
+fn for_later_cards(gpu: &Gpu) -> Gpu {
     if gpu.is_hopper() { Gpu { uses_tf32: gpu.uses_tf32, ..Gpu::PORTABLE } } else { *gpu }
 }
 
@@ -70,7 +70,7 @@ impl Toolchain {
     /// The target of [`Lowered::alternative`], if the engine needs one.
     pub fn alternative(&self) -> Option<Target> {
         let Self::Cuda { gpu, ptx: true, .. } = self else { return None };
-        gpu.is_hopper().then(|| Target::Cuda(portable(gpu)))
+        gpu.is_hopper().then(|| Target::Cuda(for_later_cards(gpu)))
     }
 
     /// How many times [`Self::compile`] calls `on_compiled`.
@@ -78,7 +78,7 @@ impl Toolchain {
         match self {
             Self::Cpu(..) | Self::Hip(..) => lowered.kernels.len(),
             Self::Source(..) => 0,
-            Self::Cuda { gpu, ptx, .. } => units(lowered, gpu, *ptx).map(|unit| unit.kernels.len()).sum(),
+            Self::Cuda { gpu, ptx, .. } => bundles(lowered, gpu, *ptx).map(|bundle| bundle.kernels.len()).sum(),
         }
     }
 
@@ -100,7 +100,7 @@ impl Toolchain {
                 Ok(vec![Code { kind, arch: cpu.name.into(), bytes }])
             }
             Self::Cuda { nvrtc, gpu, ptx } => {
-                let code = |Unit { kernels, gpu, form, plan }| {
+                let code = |Bundle { kernels, gpu, form, plan }| {
                     let images = nvrtc.images(&sources(kernels), &gpu, form, store, on_compiled)?;
                     let kind = CodeKind::Cuda {
                         capability: gpu.capability,
@@ -110,7 +110,7 @@ impl Toolchain {
                     };
                     Ok(Code { kind, arch: gpu.name.into(), bytes: images.concat() })
                 };
-                units(lowered, gpu, *ptx).map(code).collect()
+                bundles(lowered, gpu, *ptx).map(code).collect()
             }
             Self::Hip(hiprtc, gpu) => {
                 Ok(vec![joined(Api::Hip, gpu, &hiprtc.images(&sources(&lowered.kernels), gpu, store, on_compiled)?)])
@@ -126,10 +126,10 @@ fn joined(api: Api, gpu: &Gpu, images: &[impl AsRef<[u8]>]) -> Code {
     Code { kind: CodeKind::Portable { api, lengths }, arch: gpu.name.into(), bytes: images.concat() }
 }
 
-fn units<'a>(lowered: &'a Lowered, gpu: &Gpu, ptx: bool) -> impl Iterator<Item = Unit<'a>> {
-    let native = Unit { kernels: &lowered.kernels, gpu: *gpu, form: Form::Cubin, plan: None };
+fn bundles<'a>(lowered: &'a Lowered, gpu: &Gpu, ptx: bool) -> impl Iterator<Item = Bundle<'a>> {
+    let native = Bundle { kernels: &lowered.kernels, gpu: *gpu, form: Form::Cubin, plan: None };
     let alternative = lowered.alternative.as_ref();
     let kernels = alternative.map_or(&lowered.kernels, |(_, kernels)| kernels);
-    let text = Unit { kernels, gpu: portable(gpu), form: Form::Ptx, plan: alternative.map(|(plan, _)| plan) };
+    let text = Bundle { kernels, gpu: for_later_cards(gpu), form: Form::Ptx, plan: alternative.map(|(plan, _)| plan) };
     [native].into_iter().chain(ptx.then_some(text))
 }

@@ -111,7 +111,7 @@ pub fn source(model: &Model, name: &Name, device: Device) -> Result<String> {
     let plan = &model.lowered.plan;
     let heaps = (0..).zip(&plan.buffers).filter(|(_, buffer)| buffer.home == Home::Heap).map(|(id, _)| id).zip(0..);
     let mut p = Printer { plan, name, device, sizes: Sizes::of(plan), heaps: heaps.collect(), tables: Vec::new() };
-    let (steps, upper) = (p.constants(model) + &p.steps(&plan.steps), name.0.to_uppercase());
+    let (steps, upper) = (p.input_checks(model) + &p.steps(&plan.steps), name.0.to_uppercase());
     let settings = [
         ("OWN(word)", symbol(name, "##word")),
         ("OWN_CONSTANT(word)", format!("{upper}_##word")),
@@ -187,7 +187,7 @@ impl Printer<'_> {
     }
 
     /// Checks that the inputs hold their shapes, and the values that were taken in.
-    fn constants(&self, model: &Model) -> String {
+    fn input_checks(&self, model: &Model) -> String {
         let check = |(position, port): (usize, &Port)| {
             let bytes = port
                 .shape

@@ -44,7 +44,7 @@ pub struct Lowered {
     /// Holds the weights' recipes.
     pub graph: Graph,
     /// In order of offset.
-    pub weights: Vec<Weight>,
+    pub(crate) weights: Vec<Weight>,
     pub weight_bytes: u64,
     /// One for each problem that has several configurations.
     pub decisions: Vec<Decision>,
@@ -56,7 +56,7 @@ pub struct Lowered {
 }
 
 impl Lowered {
-    pub fn evaluate(&self, weight: &Weight) -> Result<Tensor> {
+    pub(crate) fn evaluate(&self, weight: &Weight) -> Result<Tensor> {
         let tensor = graph::evaluate_recipe(&self.graph, weight.value);
         tensor.map_err(|error| error.within(format!("weight {:?}", self.graph.node(weight.value).source)))
     }
@@ -80,7 +80,7 @@ pub struct LoweredKernel {
 }
 
 /// The bytes at `offset` are those of the constant `value`.
-pub struct Weight {
+pub(crate) struct Weight {
     pub offset: u64,
     pub value: Value,
 }

@@ -64,7 +64,7 @@ pub enum Sharing {
 }
 
 impl Sharing {
-    pub fn unmeasured(target: &Target) -> Self {
+    pub(super) fn unmeasured(target: &Target) -> Self {
         if let Target::Cpu(_) = target { Self::AnyThreads } else { Self::Card }
     }
 
