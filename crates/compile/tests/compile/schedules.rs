@@ -1,7 +1,7 @@
 //! Kernels that a schedule lets overlap, and layers that it merges.
 
 use crate::cases::{Batch, Family};
-use crate::gpu::simulated::simulate;
+use crate::gpu::simulate;
 use fastrand::Rng;
 use hardware::{Cpu, Gpu, Target};
 use passes::Merge;

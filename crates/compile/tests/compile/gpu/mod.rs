@@ -6,7 +6,7 @@ mod nvrtc;
 mod on_card;
 mod other_targets;
 mod portable;
-pub mod simulated;
+mod simulated;
 
 use crate::cases::{Batch, Family};
 use graph::Graph;
@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use tensor::{DType, Result};
+use tensor::{DType, Error, Result, Tensor};
 use tilewright_compile::{Choices, Lowered};
 
 /// A seeded case, and how it is compiled.
@@ -113,6 +113,12 @@ pub fn cases(count: u64) -> Range<u64> {
     let Ok(text) = std::env::var("TILEWRIGHT_CASES") else { return 0..count };
     let range = text.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
     range.expect("TILEWRIGHT_CASES should be FIRST..END")
+}
+
+/// Fails unless both runs give the same bits.
+fn run_twice(context: &mut runtime::Context, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let (first, second) = (context.run(inputs)?, context.run(inputs)?);
+    if first == second { Ok(first) } else { Err(Error::internal("two runs gave different bits")) }
 }
 
 /// Adds the plan's kernels to each fault.

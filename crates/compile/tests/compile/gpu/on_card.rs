@@ -3,14 +3,14 @@
 //! A kernel that traps or hangs spoils its whole process. So copies of this program share the cases out, and each one
 //! that stops is replaced by another that goes on after the case that stopped it.
 
-use super::{Trial, cases, with_titles};
+use super::{Trial, cases, run_twice, with_titles};
 use crate::cases::{Batch, Family};
 use hardware::{Gpu, Target};
 use runtime::cuda::Card;
 use std::process::{Command, exit};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
-use tensor::{Error, Result};
+use tensor::Result;
 use tilewright_compile::Settings;
 
 /// `FIRST/STEP` in a copy: the positions of its trials.
@@ -67,10 +67,7 @@ fn faults(trial: &Trial, batch: &Batch, card: &Gpu) -> Result<Vec<String>> {
     let file = tilewright_compile::build(batch.graph.clone(), &settings, &folder.path().join("engine"))?;
     let engine = runtime::Engine::load(runtime::map_engine(&file)?, 1)?;
     let mut context = engine.context();
-    let faults = batch.faults(|inputs| {
-        let (first, second) = (context.run(inputs)?, context.run(inputs)?);
-        if first == second { Ok(first) } else { Err(Error::internal("two runs gave different bits")) }
-    });
+    let faults = batch.faults(|inputs| run_twice(&mut context, inputs));
     Ok(with_titles(faults, engine.plan()))
 }
 

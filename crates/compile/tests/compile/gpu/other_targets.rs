@@ -1,10 +1,10 @@
 //! The seeded cases for HIP, OpenCL and WebGPU: in the simulator, through hiprtc, and on the first device of each.
 
-use super::{Trial, cases, simulate, with_titles};
+use super::{Trial, cases, run_twice, simulate, with_titles};
 use crate::cases::{Batch, Family};
 use hardware::{Api, Gpu, Target};
 use runtime::portable::Adapter;
-use tensor::{DType, Error, ErrorKind, Result, Tensor};
+use tensor::{DType, ErrorKind, Result, Tensor};
 use tilewright_compile::Settings;
 
 const WORK: i64 = 5_000_000;
@@ -88,10 +88,7 @@ fn on_device(api: Api) {
     let gpu = Adapter::open(api, 0).and_then(Adapter::architecture).unwrap_or_else(|error| panic!("{error}"));
     check(&[(api, gpu)], |trial, batch| {
         let mut context = runtime::Engine::load(build(trial, batch)?, 1)?.context();
-        Ok(batch.faults(|inputs| {
-            let (first, second) = (context.run(inputs)?, context.run(inputs)?);
-            if first == second { Ok(first) } else { Err(Error::internal("two runs gave different bits")) }
-        }))
+        Ok(batch.faults(|inputs| run_twice(&mut context, inputs)))
     });
     a_bad_index_is_reported_once(Target::Portable(api, gpu)).unwrap();
 }
