@@ -91,7 +91,7 @@ impl Builder {
         self.arrays.borrow_mut()[array.id].settled = true;
     }
 
-    pub fn is_settled(&self, array: Array) -> bool {
+    pub(crate) fn is_settled(&self, array: Array) -> bool {
         self.arrays.borrow()[array.id].settled
     }
 

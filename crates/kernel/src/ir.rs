@@ -184,7 +184,7 @@ impl Stmt {
         }
     }
 
-    pub fn blocks_mut(&mut self) -> Vec<&mut Vec<Stmt>> {
+    pub(crate) fn blocks_mut(&mut self) -> Vec<&mut Vec<Stmt>> {
         match self {
             Self::For { body, .. } | Self::While { body, .. } => vec![body],
             Self::If { then, otherwise, .. } => vec![then, otherwise],

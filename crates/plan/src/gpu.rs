@@ -70,13 +70,4 @@ impl<N> TensorMap<N> {
             piece: self.piece.clone(),
         }
     }
-
-    /// The bytes that one copy writes to shared memory.
-    pub fn piece_bytes(&self) -> usize {
-        let elements = match &self.piece {
-            Piece::Tile(sizes) => sizes.iter().product(),
-            Piece::Windows { channels, pixels, .. } => channels * pixels,
-        };
-        (elements * self.element_bytes) as usize
-    }
 }

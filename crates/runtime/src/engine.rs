@@ -87,7 +87,7 @@ impl Engine {
     }
 
     /// Loads an engine of HIP, OpenCL or WebGPU on a queue's device. All its runs go to that queue.
-    pub fn load_for(mut file: EngineFile, threads: usize, queue: &portable::Queue) -> Result<Self> {
+    pub fn load_for(file: EngineFile, threads: usize, queue: &portable::Queue) -> Result<Self> {
         let adapter = queue.adapter();
         let fitting = |(position, code): (usize, &plan::Code)| match &code.kind {
             CodeKind::Portable { api, lengths } if *api == adapter.api && adapter.require(&code.arch).is_ok() => {
@@ -98,7 +98,6 @@ impl Engine {
         let (chosen, lengths) = file.code().iter().enumerate().find_map(fitting).ok_or_else(|| {
             Error::invalid(format!("the engine holds no code for {}", adapter.name)).help("build it for that device")
         })?;
-        file.adopt_plan_of(chosen);
         let kernels = queue.0.load(&file, &images(&file.code()[chosen].bytes, &lengths, file.plan())?, threads)?;
         let (program, libraries) = (Program::new(file.plan()), open_libraries(file.plan(), &[])?);
         Ok(Self(Arc::new(Loaded { program, file, kernels: Kernels::Portable(kernels), libraries })))
