@@ -48,6 +48,12 @@ impl Array {
     }
 }
 
+/// Whether a kernel that is not [wide](GpuGrid::wide) computes this index in 32 bits even as an `i64` value.
+pub fn fits_32_bits(expr: &Expr) -> bool {
+    let (min, max) = expr.range();
+    i32::try_from(min).is_ok() && i32::try_from(max).is_ok()
+}
+
 /// The type of the sums of a matrix instruction.
 pub fn summed_as(factors: DType) -> DType {
     if factors.is_integer() && factors.size() < 4 { DType::I32 } else { factors.computed_as() }

@@ -21,8 +21,8 @@ mod verify;
 pub use builder::{Builder, Mutable};
 pub use defer::Deferred;
 pub use gpu::{
-    BlockShape, Element, Form, GpuGrid, GroupOperand, Instruction, SWIZZLE_PERIOD, WAVE, WAVE_SIDE, right_factors,
-    summed_as,
+    BlockShape, Element, Form, GpuGrid, GroupOperand, Instruction, SWIZZLE_PERIOD, WAVE, WAVE_SIDE, fits_32_bits,
+    right_factors, summed_as,
 };
 pub use ir::{Array, ArrayInfo, Grid, Kernel, Scope, Stmt};
 pub use lanes::Lanes;

@@ -198,6 +198,11 @@ impl Launch {
     }
 }
 
+/// One of [`Launch::checks`] with the offending value. Only the last `{}` stands for it, since a name may hold one too.
+pub fn check_message(check: &str, value: i64) -> String {
+    check.rsplit_once("{}").map_or_else(|| check.to_owned(), |(before, after)| format!("{before}{value}{after}"))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Argument {
     pub buffer: BufferId,

@@ -104,12 +104,7 @@ pub(crate) fn block_count(call: &Call) -> Result<u32> {
 /// The error for a kernel's `status`, which is one more than the position of the check that failed.
 pub(crate) fn failed_check(launch: &Launch, status: usize, value: i64) -> Error {
     match launch.checks.get(status.wrapping_sub(1)) {
-        // The last `{}` is the placeholder, since a node's name before it may hold one too.
-        Some(check) => Error::invalid(match check.rsplit_once("{}") {
-            Some((before, after)) => format!("{before}{value}{after}"),
-            None => check.clone(),
-        })
-        .help("check the values of the inputs"),
+        Some(check) => Error::invalid(plan::check_message(check, value)).help("check the values of the inputs"),
         None => Error::internal(format!("kernel {} returned {status}", launch.about.title)),
     }
 }

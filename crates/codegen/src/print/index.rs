@@ -1,6 +1,7 @@
 //! Index expressions. Symbols are printed by position, so no name from a model reaches the source.
 
 use super::Printer;
+use kernel::fits_32_bits;
 use tensor::expr::{Atom, Function};
 use tensor::{Expr, Var};
 
@@ -55,11 +56,6 @@ impl Printer<'_> {
         let name = self.helper(name, integer, &parameters, |_| format!("return {};", formula.replace("INT", integer)));
         format!("{name}({}, {})", self.index(a), self.index(b))
     }
-}
-
-pub(super) fn fits_32_bits(expr: &Expr) -> bool {
-    let (min, max) = expr.range();
-    i32::try_from(min).is_ok() && i32::try_from(max).is_ok()
 }
 
 /// The simplest form of a function that the operands' ranges allow: its name, and its C for the integer type `INT`.

@@ -50,7 +50,7 @@ pub(crate) struct Failure {
 
 impl Failure {
     pub fn error(&self, checks: &[String]) -> Error {
-        Error::invalid(checks[self.check].replace("{}", &self.value.to_string()))
+        Error::invalid(plan::check_message(&checks[self.check], self.value))
     }
 }
 

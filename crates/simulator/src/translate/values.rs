@@ -4,13 +4,8 @@ use super::Translator;
 use crate::arithmetic::extend;
 use crate::memory::CHUNK;
 use crate::program::{Op, Operation, Register, Transfer};
-use kernel::{Array, Kind, Val};
+use kernel::{Array, Kind, Val, fits_32_bits};
 use tensor::{DType, Expr};
-
-fn fits_32_bits(expr: &Expr) -> bool {
-    let (min, max) = expr.range();
-    i32::try_from(min).is_ok() && i32::try_from(max).is_ok()
-}
 
 impl Translator<'_> {
     pub(super) fn value(&mut self, value: &Val) -> Vec<Register> {

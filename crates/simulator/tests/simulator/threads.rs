@@ -153,10 +153,12 @@ fn blocks_fit_the_device() {
 #[test]
 fn a_failed_check_is_the_error() {
     let write = |s: &Sketch, fault: usize| {
-        s.k.when(Val::index_below(31 - fault, &s.thread), || s.k.fail("index {} is bad".into(), Val::index(&s.thread)));
+        s.k.when(Val::index_below(31 - fault, &s.thread), || {
+            s.k.fail("a{}b: index {} is bad".into(), Val::index(&s.thread))
+        });
         s.give(s.own_number());
     };
-    Grid::of(1, 32).check(write, |n| n, &["index 31 is bad"]);
+    Grid::of(1, 32).check(write, |n| n, &["a{}b: index 31 is bad"]);
 }
 
 #[test]

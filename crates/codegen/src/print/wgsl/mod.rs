@@ -8,10 +8,9 @@ mod memory;
 mod scalars;
 mod vectors;
 
-use super::index::fits_32_bits;
 use super::lanewise::{self, Lanewise, as_index};
 use super::{Dialect, Printer};
-use kernel::{Binary, Compare, Element, GpuGrid, Instruction, Kernel, Kind, Scope, Stmt, Ty, Val};
+use kernel::{Binary, Compare, Element, GpuGrid, Instruction, Kernel, Kind, Scope, Stmt, Ty, Val, fits_32_bits};
 use std::borrow::Borrow;
 use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
