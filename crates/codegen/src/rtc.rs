@@ -5,7 +5,7 @@
 use libloading::Library;
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::ptr::{null, null_mut};
 use tensor::Error;
 
@@ -29,15 +29,9 @@ pub struct Api {
 }
 
 /// The library stays loaded until the process ends, since loading it again is slow.
-fn open(path: &Path) -> Result<ManuallyDrop<Library>, String> {
+pub fn open(path: &Path) -> Result<ManuallyDrop<Library>, String> {
     // SAFETY: the user installed the library, or named it, to have it run.
     unsafe { Library::new(path) }.map(ManuallyDrop::new).map_err(describe)
-}
-
-/// NVRTC opens these by their bare names, which finds them outside the loader's path only if they are loaded already.
-fn builtins(library: &Path) -> Vec<PathBuf> {
-    let start = if cfg!(windows) { "nvrtc-builtins64" } else { "libnvrtc-builtins.so." };
-    library.parent().map(|folder| hardware::entries_starting(folder, start)).unwrap_or_default()
 }
 
 fn describe(error: libloading::Error) -> String {
@@ -53,8 +47,6 @@ pub fn failure(title: &str, version: &str, log: &str) -> Error {
 impl Api {
     /// `results` names the machine code and the PTX in their getters.
     pub fn load(path: &Path, prefix: &str, results: [&str; 2]) -> Result<Self, String> {
-        // These come first: once the library is loaded, another thread can find it by its bare name and use it.
-        builtins(path).iter().try_for_each(|builtins| open(builtins).map(drop))?;
         let library = open(path)?;
         // SAFETY: the types are those of `nvrtc.h` and `hiprtc.h`, and the library is never unloaded.
         unsafe {

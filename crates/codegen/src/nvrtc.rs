@@ -4,7 +4,7 @@ use crate::ObjectStore;
 use crate::jobs::compile_stored;
 use crate::rtc::{self, Api};
 use hardware::{Gpu, SharedLibrary};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use tensor::{Error, Result};
 
 const LIBRARY: SharedLibrary = SharedLibrary {
@@ -77,6 +77,8 @@ impl Nvrtc {
     }
 
     fn load(file: &Path) -> Result<Self, String> {
+        // These come first: once the library is loaded, another thread can find it by its bare name and use it.
+        builtins(file).iter().try_for_each(|builtins| rtc::open(builtins).map(drop))?;
         let compiler = Self { api: Api::load(file, "nvrtc", ["CUBIN", "PTX"])?, jobs: hardware::available_threads() };
         if compiler.api.version < OLDEST {
             return Err(format!("it is {}, but must be {} or later", compiler.version(), OLDEST.0));
@@ -117,6 +119,12 @@ impl Nvrtc {
         let uncached = (self.api.version >= CACHES_FROM).then_some("--no-cache");
         OPTIONS.into_iter().chain(uncached).map(String::from).chain([architecture]).collect()
     }
+}
+
+/// NVRTC opens these by their bare names, which finds them outside the loader's path only if they are loaded already.
+fn builtins(library: &Path) -> Vec<PathBuf> {
+    let start = if cfg!(windows) { "nvrtc-builtins64" } else { "libnvrtc-builtins.so." };
+    library.parent().map(|folder| hardware::entries_starting(folder, start)).unwrap_or_default()
 }
 
 #[cfg(test)]
