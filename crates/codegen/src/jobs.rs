@@ -1,7 +1,7 @@
 //! What the compilers' drivers share: working through many sources, and keeping the results.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use tensor::Result;
+use tensor::{Error, Result};
 
 /// NVRTC runs on these threads, and recurses as deeply as a compiler's own main thread may.
 const STACK_BYTES: usize = 32 << 20;
@@ -51,6 +51,15 @@ pub fn in_parallel<I: Sync, T: Send>(
     jobs: usize,
     work: impl Fn(&I) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
+    on_stacks(STACK_BYTES, items, jobs, work)
+}
+
+fn on_stacks<I: Sync, T: Send>(
+    stack_bytes: usize,
+    items: &[I],
+    jobs: usize,
+    work: impl Fn(&I) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
     let next = AtomicUsize::new(0);
     let share = || -> Result<Vec<_>> {
         let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&at| at < items.len());
@@ -58,10 +67,17 @@ pub fn in_parallel<I: Sync, T: Send>(
         done.inspect_err(|_| next.store(items.len(), Ordering::Relaxed))
     };
     let shares = std::thread::scope(|scope| {
-        let spawn = |_| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, share);
-        let workers: Vec<_> = (0..jobs.max(1).min(items.len())).map(spawn).collect();
-        let workers = workers.into_iter().map(|worker| worker.expect("a thread can be started"));
-        workers.map(|worker| worker.join().expect("the work does not panic")).collect::<Result<Vec<_>>>()
+        let spawn = |_| std::thread::Builder::new().stack_size(stack_bytes).spawn_scoped(scope, share);
+        let count = jobs.max(1).min(items.len());
+        let workers = match (0..count).map(spawn).collect::<std::io::Result<Vec<_>>>() {
+            Ok(workers) => workers,
+            Err(error) => {
+                next.store(items.len(), Ordering::Relaxed);
+                let cause = format!("cannot start {count} threads: {error}");
+                return Err(Error::environment(cause).help("ask for fewer threads"));
+            }
+        };
+        workers.into_iter().map(|worker| worker.join().expect("the work does not panic")).collect::<Result<Vec<_>>>()
     })?;
     Ok(in_order(shares.into_iter().flatten().collect()))
 }
@@ -69,4 +85,15 @@ pub fn in_parallel<I: Sync, T: Send>(
 fn in_order<T>(mut results: Vec<(usize, T)>) -> Vec<T> {
     results.sort_by_key(|(position, _)| *position);
     results.into_iter().map(|(_, result)| result).collect()
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_that_cannot_start_is_an_error() {
+        let error = on_stacks(1 << 60, &[1_u8, 2], 2, |&item| Ok(item)).unwrap_err();
+        assert!(error.message().contains("cannot start 2 threads"), "{error}");
+    }
 }

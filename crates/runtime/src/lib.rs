@@ -12,6 +12,7 @@ mod executor;
 mod external;
 mod inputs;
 mod limits;
+mod loaders;
 pub mod portable;
 mod program;
 pub mod remote;

@@ -3,6 +3,7 @@
 use super::driver::{Card, Owned, Status, fetch};
 use super::memory::Block;
 use crate::device::grid_of;
+use crate::loaders::load_in_shares;
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute};
 use plan::{Code, CodeKind, EngineFile, GpuGrid, Launch};
 use std::ffi::CString;
@@ -104,21 +105,19 @@ impl Kernels {
             *most = grid_of(launch)?.shared_bytes.max(*most);
         }
         let _current = card.enter()?;
-        let kernels: Vec<_> = images.iter().copied().zip(&plan.kernels).zip(shared_bytes).collect();
-        // The driver compiles PTX as it loads it, which takes long enough to share out.
-        let (functions, weights) = std::thread::scope(|scope| {
-            let load = |share: &[((&[u8], &String), u32)]| -> Result<Vec<_>> {
+        let kernels: Vec<((&[u8], &String), u32)> =
+            images.iter().copied().zip(&plan.kernels).zip(shared_bytes).collect();
+        let (functions, weights) = load_in_shares(
+            &kernels,
+            kernels.len().div_ceil(jobs.max(1)),
+            |share| -> Result<Vec<Function>> {
                 let _current = card.enter()?;
                 share.iter().map(|&((image, name), shared)| Function::load(card, image, name, shared)).collect()
-            };
-            let shares = kernels.chunks(kernels.len().div_ceil(jobs.max(1)).max(1));
-            let loaders: Vec<_> = shares.map(|share| scope.spawn(move || load(share))).collect();
-            let weights = Block::holding(card, file.weights());
-            let loaded = loaders.into_iter().map(|loader| loader.join().expect("loading does not panic"));
-            (loaded.collect::<Result<Vec<_>>>(), weights)
-        });
+            },
+            || Block::holding(card, file.weights()),
+        )?;
         let has_checks = plan.launches().any(|launch| !launch.checks.is_empty());
-        Ok(Self { card, functions: functions?.into_iter().flatten().collect(), weights: weights?, has_checks })
+        Ok(Self { card, functions, weights: weights?, has_checks })
     }
 
     pub fn footprint(&self, launch: &Launch) -> Result<Footprint> {

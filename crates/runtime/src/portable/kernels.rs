@@ -10,6 +10,7 @@ use crate::Limits;
 use crate::device::Span;
 use crate::engine::Loaded;
 use crate::inputs::Inputs;
+use crate::loaders::load_in_shares;
 use crate::repeater::Track;
 use plan::{EngineFile, Home};
 use std::ops::Range;
@@ -85,13 +86,8 @@ pub(super) fn load<'a, D: Driver>(
         (image.title, image.buffers) = (&launch.about.title, launch.buffers.len());
         image.has_checks = !launch.checks.is_empty();
     }
-    // The driver compiles source as it loads it, which takes long enough to share out.
-    let shares = std::thread::scope(|scope| {
-        let shares = images.chunks(images.len().div_ceil(jobs.max(1)).max(LEAST_SHARE));
-        let loaders: Vec<_> = shares.map(|share| scope.spawn(move || Driver::load(device, share))).collect();
-        loaders.into_iter().map(|loader| loader.join().expect("loading does not panic")).collect::<Result<Vec<_>>>()
-    });
-    let functions = shares?.into_iter().flatten().collect();
+    let length = images.len().div_ceil(jobs.max(1)).max(LEAST_SHARE);
+    let (functions, ()) = load_in_shares(&images, length, |share| <D as Driver>::load(device, share), || ())?;
     Ok(Arc::new(Kernels {
         functions,
         memory: upload_weights(device, file)?,
