@@ -1,11 +1,12 @@
 //! Aligned host memory whose allocation may fail.
 
 use super::pool::lock;
+use crate::device::{Memory, Span};
 use plan::ALIGNMENT;
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, Weak};
-use tensor::{Error, Result};
+use tensor::{DType, Error, Result, Tensor};
 
 const HUGE_PAGE: usize = 2 << 20;
 /// From this size on, a huge page's gain in cache and TLB hits is worth the unused part of it.
@@ -75,6 +76,49 @@ impl Block {
     }
 }
 
+impl Drop for Block {
+    fn drop(&mut self) {
+        if self.capacity() > 0 {
+            // SAFETY: a block with capacity came from `alloc` with this layout.
+            unsafe { alloc::dealloc(self.start(), self.layout) };
+        }
+    }
+}
+
+impl Memory for Block {
+    fn span(&self) -> Span {
+        Span { start: self.start(), bytes: self.capacity() }
+    }
+}
+
+/// A tensor with aligned memory of its own.
+pub fn copy_of(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Tensor> {
+    let mut block = Block::default();
+    block.grow(bytes.len())?;
+    // SAFETY: the block is ours and has room for the bytes.
+    unsafe {
+        block.start().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+        Tensor::from_bytes(dtype, shape, Spare::default().lend(block, bytes.len()))
+    }
+}
+
+/// A tensor with aligned memory of its own, whose `length` bytes are what `fill` writes over zeros.
+pub(crate) fn filled(
+    dtype: DType,
+    shape: &[usize],
+    length: usize,
+    fill: impl FnOnce(&mut [u8]) -> Result<()>,
+) -> Result<Tensor> {
+    let mut block = Block::default();
+    block.grow(length)?;
+    // SAFETY: the block is ours and has room for the bytes, which are written before anything reads them.
+    unsafe {
+        block.start().write_bytes(0, length);
+        fill(std::slice::from_raw_parts_mut(block.start(), length))?;
+        Tensor::from_bytes(dtype, shape, Spare::default().lend(block, length))
+    }
+}
+
 /// Takes back an output's memory when the caller drops it. A fresh page costs more than most kernels spend on it.
 #[derive(Default)]
 pub(crate) struct Spare(Arc<Mutex<Block>>);
@@ -116,11 +160,19 @@ impl Drop for Loan {
     }
 }
 
-impl Drop for Block {
-    fn drop(&mut self) {
-        if self.capacity() > 0 {
-            // SAFETY: a block with capacity came from `alloc` with this layout.
-            unsafe { alloc::dealloc(self.start(), self.layout) };
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tensor_is_filled_in_place_unless_it_is_too_large() {
+        let make = |length: usize| {
+            filled(DType::U8, &[length], length, |bytes| {
+                bytes[1] = 7;
+                Ok(())
+            })
+        };
+        assert_eq!(make(3).unwrap().bytes().to_vec(), [0_u8, 7, 0]);
+        assert!(make(1 << 60).err().unwrap().message().contains("out of memory"));
     }
 }

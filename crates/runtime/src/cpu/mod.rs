@@ -12,11 +12,13 @@ mod trains;
 
 pub(crate) use limits::Gauge;
 pub(crate) use matrix::enable_matrix_unit;
+pub use memory::copy_of;
+pub(crate) use memory::filled;
 pub use pool::MAX_THREADS;
 pub(crate) use trains::Trains;
 
 use crate::context::{Observers, Timing};
-use crate::device::{Call, Device, Memory, Span};
+use crate::device::{Call, Device, Span};
 use crate::engine::Loaded;
 use crate::executor::Executor;
 use crate::external::{Invocation, Routines};
@@ -31,7 +33,7 @@ use pool::{Pool, Roster, Team};
 use stage::Pending;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use tensor::{DType, Error, Result, Tensor};
+use tensor::{Error, Result, Tensor};
 
 /// An engine's loaded code, and the threads that run it.
 pub(crate) struct Kernels {
@@ -145,17 +147,6 @@ impl Runner {
     }
 }
 
-/// A tensor with aligned memory of its own.
-pub fn copy_of(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Tensor> {
-    let mut block = Block::default();
-    block.grow(bytes.len())?;
-    // SAFETY: the block is ours and has room for the bytes.
-    unsafe {
-        block.start().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-        Tensor::from_bytes(dtype, shape, Spare::default().lend(block, bytes.len()))
-    }
-}
-
 struct Run<'a> {
     entries: &'a [CpuKernel],
     weights: Span,
@@ -167,12 +158,6 @@ struct Run<'a> {
     team: Team<'a>,
     /// With the time at which the run began.
     timings: Option<(&'a mut Vec<Timing>, Instant)>,
-}
-
-impl Memory for Block {
-    fn span(&self) -> Span {
-        Span { start: self.start(), bytes: self.capacity() }
-    }
 }
 
 impl Device for Run<'_> {

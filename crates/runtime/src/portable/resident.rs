@@ -127,11 +127,9 @@ impl Buffer {
 
     /// Waits for the queue's earlier work, and copies a tensor from its start.
     pub fn read(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
-        let mut bytes = vec![0; self.room_for(dtype, shape)?];
-        if !bytes.is_empty() {
-            self.queue.0.read(self, &mut bytes)?;
-        }
-        crate::cpu::copy_of(dtype, shape, &bytes)
+        crate::cpu::filled(dtype, shape, self.room_for(dtype, shape)?, |bytes| {
+            if bytes.is_empty() { Ok(()) } else { self.queue.0.read(self, bytes) }
+        })
     }
 
     #[doc(hidden)]

@@ -86,9 +86,7 @@ impl<D: Driver> AnyRunner for Runner<D> {
         }
         let download = |(port, output): (&plan::Port, &crate::buffers::Output<Block>)| {
             let (shape, length) = output.extent(port, &mut executor.symbols)?;
-            let mut bytes = vec![0; length];
-            station.read(output.block.0, &mut bytes)?;
-            crate::cpu::copy_of(port.dtype, &shape, &bytes)
+            crate::cpu::filled(port.dtype, &shape, length, |bytes| station.read(output.block.0, bytes))
         };
         engine.file.plan().outputs.iter().zip(&executor.buffers.outputs).map(download).collect()
     }
