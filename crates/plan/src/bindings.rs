@@ -1,6 +1,6 @@
 //! The values of a plan's symbols, and of formulas over them.
 
-use crate::{Formula, Plan, Symbol, SymbolId, Token};
+use crate::{Formula, Plan, Port, Symbol, SymbolId, Token};
 use tensor::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -55,6 +55,10 @@ impl Bindings {
             Error::invalid(format!("a size computed from the inputs is {value}"))
                 .help("check that the inputs are large enough for the model")
         })
+    }
+
+    pub fn shape(&mut self, port: &Port) -> Result<Vec<usize>> {
+        port.shape.iter().map(|dim| self.size(dim)).collect()
     }
 }
 

@@ -3,7 +3,7 @@
 //! A buffer is placed when a step first needs it, so that a failed requirement is reported before the senseless
 //! sizes that follow from it, and a branch that is not taken costs nothing.
 
-use crate::device::{Device, Memory, Span};
+use crate::device::{Device, Memory, Span, bytes_of};
 use crate::engine::Loaded;
 use crate::program::Varies;
 use crate::symbols::{Stamp, Symbols};
@@ -31,8 +31,8 @@ pub(crate) struct Output<B> {
 impl<B> Output<B> {
     /// The shape and the bytes of the result, after a run whose steps have all succeeded.
     pub fn extent(&self, port: &Port, symbols: &mut Symbols) -> Result<(Vec<usize>, usize)> {
-        let shape = port.shape.iter().map(|dim| symbols.values.size(dim)).collect::<Result<Vec<_>>>()?;
-        let bytes = shape.iter().fold(port.dtype.size(), |bytes, &dim| bytes.saturating_mul(dim));
+        let shape = symbols.values.shape(port)?;
+        let bytes = bytes_of(port.dtype, &shape);
         if bytes > self.written {
             return Err(Error::internal(format!("the plan does not write output {:?}", port.name)));
         }

@@ -2,10 +2,12 @@
 
 use crate::Timing;
 use plan::{GpuGrid, Grid, Launch};
-use tensor::{Error, Result};
+use tensor::{DType, Error, Result};
 
 /// What a GPU's kernels report a failed check in. See [`GpuGrid`].
 pub(crate) const STATUS_BYTES: usize = 16;
+/// A GPU's kernels access their buffers by this many bytes at a time.
+pub(crate) const POINTER_ALIGNMENT: usize = 16;
 const MOST_BLOCKS: usize = i32::MAX as usize;
 
 /// A device's memory that stays valid until the run ends, or until its buffer is placed again for writing.
@@ -22,6 +24,11 @@ impl Span {
         Self { start: bytes.as_ptr().cast_mut(), bytes: bytes.len() }
     }
 
+    /// Memory that the host cannot reach.
+    pub fn at(address: usize, bytes: usize) -> Self {
+        Self { start: std::ptr::without_provenance_mut(address), bytes }
+    }
+
     pub fn part(self, offset: usize, bytes: usize) -> Result<Self> {
         if bytes > 0 && offset.checked_add(bytes).is_none_or(|end| end > self.bytes) {
             let room = self.bytes;
@@ -29,6 +36,11 @@ impl Span {
         }
         Ok(Self { start: self.start.wrapping_add(offset), bytes })
     }
+}
+
+/// The bytes of a dense tensor, or `usize::MAX` if they are more.
+pub(crate) fn bytes_of(dtype: DType, shape: &[usize]) -> usize {
+    shape.iter().fold(dtype.size(), |bytes, &dim| bytes.saturating_mul(dim))
 }
 
 /// An allocation on a device. The default is empty.

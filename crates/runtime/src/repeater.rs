@@ -2,7 +2,7 @@
 //!
 //! Runs follow each other in *trains*, and only whole trains meet the clock. With CUDA a train is one graph.
 
-use crate::device::Span;
+use crate::device::{Span, bytes_of};
 use crate::engine::{Kernels, Loaded};
 use crate::symbols::Symbols;
 use crate::{Engine, cpu, cuda, inputs};
@@ -91,8 +91,8 @@ impl Layout {
         let weights = place(engine.file.weights().len());
         let inputs = inputs.iter().map(|input| place(input.bytes().len())).collect();
         let outputs = plan.outputs.iter().map(|port| {
-            let shape = port.shape.iter().map(|dim| symbols.values.size(dim)).collect::<Result<Vec<_>>>()?;
-            let part = place(shape.iter().fold(port.dtype.size(), |bytes, &dim| bytes.saturating_mul(dim)));
+            let shape = symbols.values.shape(port)?;
+            let part = place(bytes_of(port.dtype, &shape));
             Ok((shape, part))
         });
         let outputs = outputs.collect::<Result<_>>()?;

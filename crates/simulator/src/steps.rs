@@ -193,7 +193,7 @@ impl Run<'_> {
 
     fn output(&mut self, position: u32) -> Result<Tensor> {
         let port = &self.plan.outputs[position as usize];
-        let shape = port.shape.iter().map(|size| self.symbols.size(size)).collect::<Result<Vec<_>>>()?;
+        let shape = self.symbols.shape(port)?;
         let id = self.plan.buffers.iter().position(|buffer| buffer.home == Home::Output(position));
         let memory = id.and_then(|id| self.memories[id].take()).unwrap_or_default();
         let bytes = memory.bytes(shape.iter().product::<usize>() * port.dtype.size());

@@ -15,7 +15,7 @@ pub(super) fn address(span: Span) -> CUdeviceptr {
 }
 
 pub(super) fn span_at(address: CUdeviceptr, bytes: usize) -> Span {
-    Span { start: std::ptr::without_provenance_mut(address as usize), bytes }
+    Span::at(address as usize, bytes)
 }
 
 /// Uninitialised bytes on a card, at a multiple of 256.

@@ -8,7 +8,7 @@ use super::queue::Queue;
 use super::work::Work;
 use super::{Allocate, DeviceMemory, DeviceTensor};
 use crate::context::Observers;
-use crate::device::{Device, Memory, Span};
+use crate::device::{Device, Memory, POINTER_ALIGNMENT, Span, bytes_of};
 use crate::engine::Loaded;
 use crate::executor::Executor;
 use crate::inputs::{self, Inputs};
@@ -20,9 +20,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 use tensor::{Error, Result, Tensor};
-
-/// Kernels access their buffers by this many bytes at a time.
-const POINTER_ALIGNMENT: u64 = 16;
 
 /// A graph that is a whole run, for as long as the shapes and the addresses of inputs and outputs stay the same.
 struct Replay {
@@ -172,9 +169,8 @@ impl Runner {
         buffers.workspace = None;
         for (position, (output, port)) in buffers.outputs.iter_mut().zip(&plan.outputs).enumerate() {
             // A senseless size is left to the run, whose requirements say what is wrong.
-            let shape: Option<Vec<_>> = (engine.program.varies(port.shape.iter()) == Varies::WithShapes)
-                .then(|| port.shape.iter().map(|dim| symbols.values.size(dim).ok()).collect())
-                .flatten();
+            let is_known = engine.program.varies(port.shape.iter()) == Varies::WithShapes;
+            let shape = if is_known { symbols.values.shape(port).ok() } else { None };
             output.lent = shape.map(|shape| room(position, &shape)).transpose()?;
         }
         let hand_over = |this: &mut Self| {
@@ -200,8 +196,7 @@ impl Runner {
         inputs::bind(engine, &|input| (inputs(input).dtype, &inputs(input).shape), symbols)?;
         for (position, port) in engine.file.plan().inputs.iter().enumerate() {
             let DeviceTensor { address, dtype, shape } = inputs(position);
-            let bytes = shape.iter().fold(dtype.size(), |bytes, &dim| bytes.saturating_mul(dim));
-            buffers.inputs[position] = lend("input", port, *address, bytes)?;
+            buffers.inputs[position] = lend("input", port, *address, bytes_of(*dtype, shape))?;
         }
         Ok(())
     }
@@ -289,7 +284,7 @@ impl Drop for Runner {
 }
 
 fn lend(role: &str, port: &Port, address: u64, bytes: usize) -> Result<Span> {
-    if bytes > 0 && (address == 0 || !address.is_multiple_of(POINTER_ALIGNMENT)) {
+    if bytes > 0 && (address == 0 || !address.is_multiple_of(POINTER_ALIGNMENT as u64)) {
         let cause = format!(
             "{role} {:?} is at {address:#x}, which is null or not a multiple of {POINTER_ALIGNMENT}",
             port.name

@@ -1,7 +1,7 @@
 //! An engine's code and weights on a device.
 
 use super::driver::{Driver, Image, Queue};
-use super::memory::{AddressSpace, span_at};
+use super::memory::AddressSpace;
 use super::resident::Line;
 use super::runner::Runner;
 use super::trains::Trains;
@@ -34,7 +34,7 @@ pub(super) struct Kernels<D: Driver> {
 
 impl<D: Driver> Kernels<D> {
     pub fn weights(&self) -> Span {
-        span_at(AddressSpace::<D>::START, self.weight_bytes)
+        Span::at(AddressSpace::<D>::START, self.weight_bytes)
     }
 }
 

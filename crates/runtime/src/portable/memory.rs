@@ -30,10 +30,6 @@ pub(super) struct AddressSpace<D: Driver> {
     end: usize,
 }
 
-pub(super) fn span_at(address: usize, bytes: usize) -> Span {
-    Span { start: std::ptr::without_provenance_mut(address), bytes }
-}
-
 fn room_for(bytes: usize) -> usize {
     bytes.max(1).next_multiple_of(ALIGNMENT)
 }
@@ -70,7 +66,7 @@ impl<D: Driver> AddressSpace<D> {
         let start = self.end;
         self.buffers.insert(start, (buffer, room_for(bytes)));
         self.end += room_for(bytes);
-        Block(span_at(start, bytes))
+        Block(Span::at(start, bytes))
     }
 
     pub fn free(&mut self, block: Block) -> Option<Arc<D::Buffer>> {

@@ -3,6 +3,7 @@
 use super::driver::{Driver, Part, Queue as _};
 use super::memory::AddressSpace;
 use super::{Adapter, AnyKernels};
+use crate::device::bytes_of;
 use plan::EngineFile;
 use std::any::Any;
 use std::fmt;
@@ -139,7 +140,7 @@ impl Buffer {
 
     /// The bytes of a tensor, which must fit.
     pub(super) fn room_for(&self, dtype: DType, shape: &[usize]) -> Result<usize> {
-        let bytes = shape.iter().fold(dtype.size(), |bytes, &dim| bytes.saturating_mul(dim));
+        let bytes = bytes_of(dtype, shape);
         if bytes > self.bytes {
             return Err(Error::invalid(format!(
                 "{dtype}{shape:?} takes {bytes} bytes, but its buffer has {}",

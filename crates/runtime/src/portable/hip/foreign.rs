@@ -1,14 +1,12 @@
 //! The caller's stream and memory.
 
 use super::{Hip, Object};
+use crate::device::POINTER_ALIGNMENT;
 use crate::portable::driver::Driver;
 use crate::portable::resident::{Buffer, Line, Queue};
 use std::ffi::c_void;
 use tensor::{Error, Result};
 use vendors::binding::{Handle, Owned, Status};
-
-/// Kernels access their buffers by this many bytes at a time.
-const POINTER_ALIGNMENT: usize = 16;
 
 fn borrowed(handle: Handle) -> Result<Object> {
     extern "C" fn keep(_: Handle) -> Status {
