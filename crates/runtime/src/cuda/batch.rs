@@ -80,8 +80,7 @@ impl Batch {
         // Steps are replaced from the latest down, so that none is met twice. The nodes gather at the front.
         let mut nodes = 0;
         while let Some(&latest) = found[nodes..].iter().max() {
-            let mut position = 0;
-            found.retain(|&other| (position < nodes || other != latest, position += 1).0);
+            found.extract_if(nodes.., |other| *other == latest).for_each(drop);
             let last = self.entries.partition_point(|entry| entry.step <= latest) - 1;
             if self.entries[last].step == latest {
                 found.insert(0, last);

@@ -71,31 +71,3 @@ impl Graph {
         unsafe { sys::cuGraphLaunch(self.0.handle, stream) }.or_cannot("launch a CUDA graph")
     }
 }
-
-/// Times `runs` calls of `submit` by the card's clock. The host does not wait between them.
-///
-/// # Safety
-/// The stream must be valid.
-pub(super) unsafe fn time_on(
-    card: &'static Card,
-    stream: sys::CUstream,
-    runs: usize,
-    mut submit: impl FnMut() -> Result<()>,
-) -> Result<Vec<std::time::Duration>> {
-    const TIMING: &str = "time the device";
-    let events = (0..=runs).map(|_| card.event(sys::CUevent_flags::CU_EVENT_DEFAULT)).collect::<Result<Vec<_>>>()?;
-    // SAFETY: the events are ours, and the caller vouches for the stream.
-    unsafe {
-        // The run before the first event keeps the card busy while the host submits the next.
-        for event in &events {
-            submit()?;
-            sys::cuEventRecord(event.handle, stream).or_cannot(TIMING)?;
-        }
-        sys::cuStreamSynchronize(stream).or_cannot("run the engine's kernels")?;
-        let between = |pair: &[Owned<_>]| {
-            let ms = super::driver::fetch(TIMING, |ms| sys::cuEventElapsedTime(ms, pair[0].handle, pair[1].handle))?;
-            Ok(std::time::Duration::from_secs_f64(f64::from(ms.max(0.0)) / 1e3))
-        };
-        events.windows(2).map(between).collect()
-    }
-}

@@ -1,8 +1,8 @@
-//! Measuring a card: the times of the launches within a run, and its limits.
+//! Measuring a card: the times of runs and of the launches within one, and its limits.
 
 use super::batch::{Batch, Kind};
-use super::driver::{Card, Status};
-use super::graph::{GraphBuilder, time_on};
+use super::driver::{Card, Owned, Status, fetch};
+use super::graph::GraphBuilder;
 use super::kernels::Function;
 use super::memory::{Block, Pinned, address};
 use super::work::{Kernel, Work};
@@ -136,6 +136,34 @@ impl Stopwatch {
             sys::cuStreamSynchronize(stream).or_cannot("run the engine's kernels")?;
             Ok(self.copy.downloaded(nodes * 8).as_chunks().0.iter().copied().map(u64::from_le_bytes).collect())
         }
+    }
+}
+
+/// Times `runs` calls of `submit` by the card's clock. The host does not wait between them.
+///
+/// # Safety
+/// The stream must be valid.
+pub(super) unsafe fn time_on(
+    card: &'static Card,
+    stream: sys::CUstream,
+    runs: usize,
+    mut submit: impl FnMut() -> Result<()>,
+) -> Result<Vec<Duration>> {
+    const TIMING: &str = "time the device";
+    let events = (0..=runs).map(|_| card.event(sys::CUevent_flags::CU_EVENT_DEFAULT)).collect::<Result<Vec<_>>>()?;
+    // SAFETY: the events are ours, and the caller vouches for the stream.
+    unsafe {
+        // The run before the first event keeps the card busy while the host submits the next.
+        for event in &events {
+            submit()?;
+            sys::cuEventRecord(event.handle, stream).or_cannot(TIMING)?;
+        }
+        sys::cuStreamSynchronize(stream).or_cannot("run the engine's kernels")?;
+        let between = |pair: &[Owned<_>]| {
+            let ms = fetch(TIMING, |ms| sys::cuEventElapsedTime(ms, pair[0].handle, pair[1].handle))?;
+            Ok(Duration::from_secs_f64(f64::from(ms.max(0.0)) / 1e3))
+        };
+        events.windows(2).map(between).collect()
     }
 }
 

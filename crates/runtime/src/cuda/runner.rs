@@ -1,9 +1,10 @@
 //! A context's part on a card: runs on host tensors, and runs on the caller's memory and stream.
 
 use super::driver::{Card, Owned, Status};
-use super::graph::{Graph, time_on};
+use super::graph::Graph;
 use super::kernels::Kernels;
 use super::memory::{Block, Pinned, address, span_at};
+use super::probes::time_on;
 use super::queue::Queue;
 use super::work::Work;
 use super::{Allocate, DeviceMemory, DeviceTensor};

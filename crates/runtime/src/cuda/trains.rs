@@ -1,9 +1,10 @@
 //! A [`crate::Repeater`] on a card.
 
 use super::driver::Status;
-use super::graph::{Graph, GraphBuilder, time_on};
+use super::graph::{Graph, GraphBuilder};
 use super::kernels::Kernels;
 use super::memory::{Block, address};
+use super::probes::time_on;
 use super::runner::Runner;
 use super::work::Work;
 use crate::device::{Memory, Span};
