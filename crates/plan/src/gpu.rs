@@ -1,9 +1,14 @@
 //! How a GPU kernel is launched.
 //!
-//! Its parameters are, in order: a pointer for each buffer, aligned to 16 bytes and valid even for an empty buffer; each
-//! tensor map by value; each dimension as an `i64`, of which a kernel may declare the low half only; and, if the launch has checks, a pointer to the status and a `u32`
-//! tag. The status is two `u64`, zero before a run. The first thread to fail a check sets them to
-//! `tag << 32 | check + 1` and the offending value. The kernel then goes on, within its buffers.
+//! Its parameters are, in order:
+//!
+//! 1. a pointer for each buffer, aligned to 16 bytes and valid even for an empty buffer;
+//! 2. each tensor map, by value;
+//! 3. each dimension as an `i64`, of which a kernel may declare the low half only;
+//! 4. if the launch has checks, a pointer to the status and a `u32` tag.
+//!
+//! The status is two `u64`, zero before a run. The first thread to fail a check sets them to `tag << 32 | check + 1`
+//! and the offending value. The kernel then goes on, within its buffers.
 
 use crate::Formula;
 use serde::{Deserialize, Serialize};

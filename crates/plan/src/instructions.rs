@@ -172,7 +172,7 @@ pub enum Action {
         #[serde(deserialize_with = "crate::validate::nested_steps")]
         otherwise: Vec<Step>,
     },
-    /// Repeats `body` as long as `nonzero` is.
+    /// Repeats `body` until `nonzero` is zero, which is tested before each round.
     While {
         nonzero: Formula,
         #[serde(deserialize_with = "crate::validate::nested_steps")]

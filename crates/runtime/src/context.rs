@@ -75,7 +75,7 @@ impl Runner {
         }
     }
 
-    fn on_gpu(&mut self) -> Result<&mut cuda::Runner> {
+    fn on_cuda(&mut self) -> Result<&mut cuda::Runner> {
         let Self::Cuda(runner) = self else {
             return Err(Error::invalid("the engine is not for CUDA, so it takes no device memory")
                 .help("build it with `--target cuda`"));
@@ -132,12 +132,12 @@ impl Context {
             Runner::Portable(runner) => runner.time_runs(&self.engine.0, inputs, runs),
             Runner::Remote(remote) => remote.proxy.time_runs(&remote::listed(&self.engine.0, inputs), runs),
             Runner::Cpu(runner) => {
-                let starts = (0..runs).map(|_| Instant::now());
-                starts
-                    .map(|start| {
-                        runner.run(&self.engine.0, inputs, Observers::default()).map(drop).map(|()| start.elapsed())
-                    })
-                    .collect()
+                let time = |_| -> Result<Duration> {
+                    let start = Instant::now();
+                    runner.run(&self.engine.0, inputs, Observers::default())?;
+                    Ok(start.elapsed())
+                };
+                (0..runs).map(time).collect()
             }
         }
     }
@@ -169,7 +169,7 @@ impl Context {
         stream: *mut std::ffi::c_void,
     ) -> Result<Vec<Vec<usize>>> {
         inputs::match_names(self.engine.plan(), inputs, &mut self.input_order)?;
-        let runner = Runner::started(&mut self.runner, &self.engine)?.on_gpu()?;
+        let runner = Runner::started(&mut self.runner, &self.engine)?.on_cuda()?;
         // SAFETY: the caller's promises are the same.
         unsafe {
             runner.enqueue(
@@ -194,7 +194,7 @@ impl Context {
         stream: *mut std::ffi::c_void,
     ) -> Result<()> {
         inputs::match_names(self.engine.plan(), inputs, &mut self.input_order)?;
-        let runner = Runner::started(&mut self.runner, &self.engine)?.on_gpu()?;
+        let runner = Runner::started(&mut self.runner, &self.engine)?.on_cuda()?;
         let inputs = &|input: usize| &inputs[self.input_order[input]].1;
         // SAFETY: the caller's promises are the same.
         unsafe { runner.enqueue_allocating(&self.engine.0, inputs, allocate, stream.cast()) }
@@ -213,7 +213,7 @@ impl Context {
     pub fn synchronize(&mut self) -> Result<()> {
         match Runner::started(&mut self.runner, &self.engine)? {
             Runner::Portable(runner) => runner.synchronize(&self.engine.0),
-            other => other.on_gpu()?.synchronize(&self.engine.0),
+            other => other.on_cuda()?.synchronize(&self.engine.0),
         }
     }
 }

@@ -38,14 +38,17 @@ impl DeviceTensor {
         Self { address, dtype, shape: shape.into() }
     }
 
+    /// The device pointer to the first element.
     pub fn address(&self) -> u64 {
         self.address
     }
 
+    /// The type of the elements.
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
+    /// The size of each axis, outermost first.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
@@ -58,16 +61,17 @@ pub struct DeviceMemory {
     bytes: usize,
 }
 
-/// Gives room for the output at this position, of this type and shape.
-pub type Allocate<'a> = &'a mut dyn FnMut(usize, DType, &[usize]) -> tensor::Result<DeviceMemory>;
-
 impl DeviceMemory {
     /// `address` is a device pointer, at a multiple of 16. There may be more `bytes` than the output needs.
     pub fn new(address: u64, bytes: usize) -> Self {
         Self { address, bytes }
     }
 
+    /// The device pointer to the first byte.
     pub fn address(&self) -> u64 {
         self.address
     }
 }
+
+/// Gives room for the output at this position, of this type and shape.
+pub type Allocate<'a> = &'a mut dyn FnMut(usize, DType, &[usize]) -> tensor::Result<DeviceMemory>;

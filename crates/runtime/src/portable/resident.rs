@@ -113,12 +113,13 @@ impl Queue {
 }
 
 impl Buffer {
-    /// Its size.
+    /// How many bytes it holds.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// Copies the tensor's elements to its start, after the queue's earlier work.
+    /// Copies the tensor's elements to its start, after the queue's earlier work. WebGPU copies whole words of four
+    /// bytes, so it clears the rest of the last one.
     pub fn write(&self, tensor: &Tensor) -> Result<()> {
         match self.room_for(tensor.dtype(), tensor.shape())? {
             0 => Ok(()),
@@ -133,6 +134,7 @@ impl Buffer {
         })
     }
 
+    /// Whether one is a clone of the other.
     #[doc(hidden)]
     pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.memory, &other.memory)

@@ -14,7 +14,7 @@ use tensor::Result;
 
 /// What is kept between runs.
 pub(super) struct Station<D: Driver> {
-    /// It comes first so that it is dropped, and waits for its work, before the memory.
+    /// It comes first so that it is dropped before the memory, which each driver keeps until its work is done.
     pub queue: D::Queue,
     pub memory: AddressSpace<D>,
     pub weights: Span,

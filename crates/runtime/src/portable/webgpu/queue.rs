@@ -183,7 +183,8 @@ impl driver::Queue<WebGpu> for Queue {
 
     fn mark(&mut self) -> Result<()> {
         if !self.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
-            return Err(Error::unsupported(format!("{} has no clock for timing kernels", self.owner.about.name)));
+            return Err(Error::unsupported(format!("{} has no clock for timing kernels", self.owner.about.name))
+                .help("time it on a device that has timestamp queries, or with another target"));
         }
         if matches!(self.stamps, Some((_, MOST_MARKS))) {
             self.collect_stamps()?;
