@@ -66,10 +66,8 @@ pub fn cached_engine(model: &Model, options: &Options, reuse: Reuse) -> Result<E
         let sizes = (&options.shapes, &options.dims, options.without_variants, &examples);
         Key::of_engine(model.files(), (model.buffers(), &code, sizes, constants, custom))
     };
-    let is_intact = |engine: &EngineFile| engine.verify_weights().is_ok();
-    let find = |key| cache.engine(key).and_then(|file| runtime::map_engine(&file).ok()).filter(is_intact);
     let general = key(&options.constants, &[])?;
-    if let Some(engine) = options.operators.is_empty().then(|| find(general)).flatten() {
+    if let Some(engine) = options.operators.is_empty().then(|| find_intact(&cache, general)).flatten() {
         return Ok(engine);
     }
     // Only importing shows which examples decide the graph's form, and what custom operators make of their nodes.
@@ -77,12 +75,17 @@ pub fn cached_engine(model: &Model, options: &Options, reuse: Reuse) -> Result<E
     let (constants, registry) = (&imported.options.constants, &imported.options.registry);
     let custom: Vec<_> = registry.iter().flat_map(|registry| registry.instantiated()).collect();
     let key = if *constants == options.constants && custom.is_empty() { general } else { key(constants, &custom)? };
-    match find(key) {
+    match find_intact(&cache, key) {
         Some(engine) => Ok(engine),
         None => with_settings(imported, goal, &cache, options, |graph, settings| {
             runtime::map_engine(&compile::build(graph, settings, &cache.engine_path(key))?)
         }),
     }
+}
+
+/// The cache's engine, unless it is absent or any part of it is damaged.
+pub(crate) fn find_intact(cache: &Cache, key: Key) -> Option<EngineFile> {
+    cache.engine(key).and_then(|file| runtime::map_engine(&file).ok()).filter(|engine| engine.verify_weights().is_ok())
 }
 
 /// Builds a cached engine again, with what can check a run of it kernel by kernel.

@@ -25,7 +25,7 @@ pub fn cached_engine(model: &Model, options: &Options, limits: Limits) -> Result
     let (goal, cache) = (Goal::new(options)?, compiler::open_cache(options)?);
     let code = (goal.target.arch(), options.precision, goal.ptx, goal.choices.clone());
     let key = Key::of_engine(model.files(), ("paged", code, limits, &options.dims, options.without_variants))?;
-    if let Some(engine) = cache.engine(key).and_then(|file| runtime::map_engine(&file).ok()) {
+    if let Some(engine) = compiler::find_intact(&cache, key) {
         return Ok(engine);
     }
     let imported = import(model, options, limits, goal.narrow)?;

@@ -25,6 +25,19 @@ fn streams_what_it_reports_and_repeats_a_seed() {
 }
 
 #[test]
+fn an_engine_with_damaged_weights_is_built_again() {
+    let sandbox = Sandbox::new();
+    generate(&sandbox, "--prompt hi --max-tokens 1").prints(&[]);
+    let (entry, first_weight) = (sandbox.cached("engines").remove(0), 16 << 10);
+    let intact = std::fs::read(&entry).unwrap();
+    let mut damaged = intact.clone();
+    damaged[first_weight] ^= 1;
+    std::fs::write(&entry, damaged).unwrap();
+    generate(&sandbox, "--prompt hi --max-tokens 1").prints(&[]);
+    assert!(std::fs::read(&entry).unwrap() == intact);
+}
+
+#[test]
 fn explains_bad_input() {
     let sandbox = Sandbox::new();
     generate(&sandbox, &format!("--raw --prompt {}", "a".repeat(70))).fails(&["70 tokens", "context of 64"]);
