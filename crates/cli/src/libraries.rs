@@ -1,6 +1,6 @@
 //! The vendors' libraries that `--libraries` and `--offload` stand for.
 
-use crate::{Failure, Outcome};
+use crate::{Failure, Outcome, text};
 use std::sync::Arc;
 use tilewright::offload::{Library, vendors};
 use tilewright::{Options, Target};
@@ -26,7 +26,7 @@ pub fn competing(options: &Options) -> Outcome<List> {
             return Err(first.clone().within("--libraries").into());
         }
         NOTED.call_once(|| {
-            missing.iter().for_each(|error| eprintln!("note: tuning goes on, though {}", error.message()))
+            missing.iter().for_each(|error| text::note(format!("note: tuning goes on, though {}", error.message())))
         });
     }
     Ok(list)

@@ -2,7 +2,7 @@
 
 use crate::progress::Reporter;
 use crate::scheduling::Scheduling;
-use crate::{Failure, Outcome, files, job};
+use crate::{Failure, Outcome, files, job, text};
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 use hardware::{Api, Cpu, Gpu};
 use std::collections::BTreeMap;
@@ -199,8 +199,8 @@ impl Shared {
         let report = self.with_progress(&options, |options| tilewright::compiler::precision_report(model, options))?;
         if let Some(report) = report.filter(|_| !self.is_quiet()) {
             let layers = report.layers.iter().filter(|_| self.verbose);
-            layers.for_each(|layer| eprintln!("{:9}  {}", layer.dtype.name(), crate::text::name(&layer.name)));
-            eprint!("{report}");
+            layers.for_each(|layer| text::note(format!("{:9}  {}", layer.dtype.name(), text::name(&layer.name))));
+            text::note(&report);
         }
         Ok(options)
     }

@@ -1,7 +1,7 @@
 //! What a build tells the user while it lasts.
 
+use crate::text;
 use indicatif::{ProgressBar, ProgressStyle};
-use std::io::Write;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use tilewright::Progress;
@@ -52,7 +52,7 @@ impl Reporter {
         let Some(Stage { name, start, bar }) = stage else { return };
         bar.finish_and_clear();
         if self.verbose {
-            writeln!(std::io::stderr(), "{name}: {:.3} s", start.elapsed().as_secs_f64()).ok();
+            text::note(format!("{name}: {:.3} s", start.elapsed().as_secs_f64()));
         }
     }
 }

@@ -21,6 +21,11 @@ pub fn print_piece(text: &str) -> Outcome {
     })
 }
 
+/// Writes a remark and a line break to standard error. Unlike `eprintln!`, it does not panic if nobody reads them.
+pub fn note(text: impl Display) {
+    writeln!(io::stderr(), "{}", text.to_string().trim_end_matches('\n')).ok();
+}
+
 /// Prints a report whose verdict sets the exit status, even if nobody reads the report.
 pub fn print_with_verdict(report: impl Display, verdict: tensor::Result<()>) -> Outcome {
     let printed = print(report);

@@ -48,7 +48,7 @@ pub fn main(args: &Args) -> Outcome {
         args.shared.with_progress(&options, |options| make(args, &model, options, &cpu, &compiler))?;
     write(&args.output, &files)?;
     if let Some(refusal) = refusal {
-        eprintln!("note: WebGPU is left out: {}", text::name(refusal.message()));
+        text::note(format!("note: WebGPU is left out: {}", text::name(refusal.message())));
     }
     let rows =
         files.iter().map(|(name, bytes)| [text::bytes(bytes.len()), args.output.join(name).display().to_string()]);

@@ -139,10 +139,10 @@ pub fn main(args: &Args) -> Outcome {
         let Speed { prompt_tokens, new_tokens, first_token, tokens_per_second, .. } =
             generator.speed(answer.sequence)?;
         let (first_ms, reason) = (first_token.as_secs_f64() * 1e3, reason(answer.finish));
-        eprintln!(
+        text::note(format!(
             "{prompt_tokens} prompt tokens, {new_tokens} new ({reason}): \
              the first after {first_ms:.0} ms, then {tokens_per_second:.1} tokens/s"
-        );
+        ));
     }
     Ok(())
 }

@@ -122,13 +122,13 @@ pub fn main(args: &Args) -> Outcome {
             other => other,
         })?;
         if !args.shared.is_quiet() {
-            eprintln!("{name}: {remark}");
+            text::note(format!("{name}: {remark}"));
         }
     }
     let addresses: Vec<_> = listeners.addresses().collect();
     if args.api_key.is_none() && addresses.iter().any(|(_, address)| !address.ip().is_loopback()) {
-        eprintln!(
-            "warning: whoever can reach this machine can use the models; set TILEWRIGHT_API_KEY to require a key"
+        text::note(
+            "warning: whoever can reach this machine can use the models; set TILEWRIGHT_API_KEY to require a key",
         );
     }
     // A server goes on whether or not anyone reads this.

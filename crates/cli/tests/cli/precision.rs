@@ -34,6 +34,14 @@ fn a_float_model_is_quantised_from_samples() {
 }
 
 #[test]
+fn a_report_that_nobody_reads_stops_no_build() {
+    let (sandbox, (reader, writer)) = (with_samples(), std::io::pipe().unwrap());
+    drop(reader);
+    let mut build = sandbox.command("build model.onnx -o bytes.engine --precision int8 --calibrate samples");
+    assert!(build.stderr(writer).status().unwrap().success());
+}
+
+#[test]
 fn the_search_keeps_its_bound() {
     let sandbox = with_samples();
     let errors =
