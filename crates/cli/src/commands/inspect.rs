@@ -111,7 +111,8 @@ fn layers(report: &tilewright::Report) -> String {
     text::table(["#", "operator", "node", "types"], 1, rows)
 }
 
-fn emit(model: &onnx::Model, options: &Options, stage: &str) -> Result<String> {
+/// The graph as imported, or after the pass of this name.
+fn graph_after(model: &onnx::Model, options: &Options, stage: &str) -> Result<String> {
     let goal = Goal::of_own_rank(options)?;
     let imported = compiler::import(model, options)?;
     let (narrow, mut graph, mut reached) = (imported.narrow.or(goal.narrow), imported.graph, "import");
@@ -120,16 +121,19 @@ fn emit(model: &onnx::Model, options: &Options, stage: &str) -> Result<String> {
             (graph, reached) = (pass.apply(&graph)?, pass.name);
         }
     }
-    if reached == stage {
-        return Ok(graph.to_string());
-    }
-    if !LOWERED_STAGES.contains(&stage) {
+    if reached != stage {
         return Err(Error::invalid(format!("a build with these options has no stage {stage:?}")).help(
             "some passes run only with `--target cuda`, with `--precision` or `--shards`, or where the schedule merges",
         ));
     }
-    let variants = compile::optimize_variants(&imported.variants, &goal.target, narrow, &goal.choices)?;
-    let lowered = compile::lower_variants(graph, &variants, &goal.target, &goal.choices)?;
+    Ok(graph.to_string())
+}
+
+fn emit(model: &onnx::Model, options: &Options, stage: &str) -> Result<String> {
+    if !LOWERED_STAGES.contains(&stage) {
+        return graph_after(model, options, stage);
+    }
+    let (lowered, _) = compiler::lower(model, options, Default::default())?;
     let kernels = lowered.kernels.iter();
     Ok(match stage {
         "lower" => lowered.graph.to_string(),

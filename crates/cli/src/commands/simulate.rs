@@ -14,16 +14,12 @@ pub fn run(model: &Path, inputs: &InputArgs, shared: &Shared) -> Outcome<(Plan, 
     shared.refuse_shards("`--simulate`")?;
     let model = onnx::Model::open(model)?;
     let mut options = shared.options_for(&model)?;
-    let Goal { target, narrow, choices, .. } = Goal::new(&options)?;
+    let target = Goal::new(&options)?.target;
     let Some(gpu) = target.gpu() else {
         return Err(Failure::Usage("`--simulate` needs a GPU's `--target`, such as `cuda`".into()));
     };
     let feed = inputs.feed(&declared_inputs(&model), &mut options)?;
-    let imported = compiler::import(&model, &options)?;
-    let narrow = imported.narrow.or(narrow);
-    let graph = compile::optimize_choosing(imported.graph, &target, narrow, &choices)?;
-    let variants = compile::optimize_variants(&imported.variants, &target, narrow, &choices)?;
-    let lowered = compile::lower_variants(graph, &variants, &target, &choices)?;
+    let (lowered, _) = compiler::lower(&model, &options, Default::default())?;
 
     let input = |port: &Port| {
         let given = feed.iter().find(|(name, _)| *name == port.name).map(|(_, tensor)| tensor.clone());
@@ -31,7 +27,7 @@ pub fn run(model: &Path, inputs: &InputArgs, shared: &Shared) -> Outcome<(Plan, 
     };
     let inputs = lowered.plan.inputs.iter().map(input).collect::<Result<Vec<_>, _>>()?;
     let outputs = run_lowered(&lowered, &inputs, gpu)?;
-    Ok((Plan { signature: imported.signature, ..lowered.plan }, outputs))
+    Ok((lowered.plan, outputs))
 }
 
 pub fn run_lowered(lowered: &compile::Lowered, inputs: &[Tensor], gpu: &hardware::Gpu) -> tensor::Result<Vec<Tensor>> {
