@@ -15,6 +15,7 @@ mod remotes;
 mod report;
 mod samples;
 mod scheduling;
+mod stages;
 mod text;
 
 use clap::{Parser, Subcommand};

@@ -13,8 +13,7 @@ pub fn read(folder: &Path, inputs: &[(String, Wrapping)], options: &tilewright::
     let mut paths: Vec<_> = entries.map_err(|error| Error::io("read", folder, error))?;
     paths.retain(|path: &std::path::PathBuf| {
         let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        let is_tensor = ["npy", "npz", "safetensors", "pb"].contains(&files::extension(path).as_str());
-        !is_hidden && if path.is_dir() { path.join("input_0.pb").exists() } else { is_tensor }
+        !is_hidden && if path.is_dir() { path.join("input_0.pb").exists() } else { files::is_named_as_tensors(path) }
     });
     paths.sort();
     if folder.join("input_0.pb").exists() {

@@ -1,10 +1,10 @@
 //! `tilewright inspect`
 
-use super::{check, stages};
+use super::check;
 use crate::model::{Model, require_onnx};
 use crate::options::Shared;
 use crate::report::{self, Profile, Subject};
-use crate::{Outcome, text};
+use crate::{Outcome, files, stages, text};
 use clap::builder::PossibleValuesParser;
 use hardware::{Gpu, Target};
 use plan::{Bindings, CodeKind, Collective, EngineFile, PendingFile, Shard, Symbol};
@@ -77,10 +77,8 @@ pub fn main(args: &Args) -> Outcome {
 }
 
 fn write_page(args: &Args, model: &Model, options: &Options, path: &Path) -> Result<()> {
-    let is_page =
-        |file: &PathBuf| file.canonicalize().is_ok_and(|file| path.canonicalize().is_ok_and(|page| page == file));
     let parts = if let Model::Onnx(model) = model { model.files() } else { &[] };
-    if parts.iter().chain([&args.model]).chain(&args.profile).any(is_page) {
+    if parts.iter().chain([&args.model]).chain(&args.profile).any(|file| files::is_same(file, path)) {
         return Err(Error::invalid(format!("{} is one of the files that the page is made from", path.display()))
             .help("write the page to another path"));
     }

@@ -20,6 +20,5 @@ pub mod serve;
 pub mod shell;
 #[cfg(feature = "simulator")]
 mod simulate;
-pub mod stages;
 mod timing;
 pub mod verify;

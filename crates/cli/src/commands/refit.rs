@@ -27,7 +27,7 @@ pub fn main(args: &Args) -> Outcome {
         let remedy = "save each weight under its initializer's name, as .safetensors or .npz";
         return Err(Error::invalid(format!("{path} holds no named tensor")).help(remedy).into());
     }
-    if output.canonicalize().is_ok_and(|output| args.weights.canonicalize().is_ok_and(|weights| weights == output)) {
+    if files::is_same(output, &args.weights) {
         return Err(Error::invalid(format!("{path} holds the weights"))
             .help("write the engine to another path")
             .into());

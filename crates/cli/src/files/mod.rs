@@ -28,6 +28,11 @@ pub fn is_named_as_tensors(path: &Path) -> bool {
     ["npy", "npz", "pb", "safetensors"].contains(&extension(path).as_str())
 }
 
+/// Whether both paths lead to one file, which exists.
+pub fn is_same(a: &Path, b: &Path) -> bool {
+    a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
+}
+
 fn decode(path: &Path, bytes: Bytes) -> Result<Vec<(String, Tensor)>> {
     match extension(path).as_str() {
         _ if bytes.is_empty() => Err(Error::invalid("the file is empty").help("save the tensor again")),

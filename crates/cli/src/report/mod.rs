@@ -71,7 +71,7 @@ pub fn page(subject: &Subject) -> Result<String> {
     let mut sizes = Bindings::new(&plan.symbols);
     profile.map_or(Ok(()), |profile| profile.bind(plan, &mut sizes))?;
     sizes.derive(plan)?;
-    let (flow, stages) = (Flow::new(plan, &mut sizes)?, crate::commands::stages::places(plan));
+    let (flow, stages) = (Flow::new(plan, &mut sizes)?, crate::stages::places(plan));
     let launches: Vec<&Launch> = plan.launches().collect();
     let mut nodes = Vec::new();
     for node in &flow.nodes {
