@@ -45,7 +45,7 @@ impl Row {
         Self { provider: provider.clone(), kernel: name.clone(), cycles: *cycles, demands: None, outcome, time: None }
     }
 
-    pub fn is_own(&self) -> bool {
+    pub(crate) fn is_own(&self) -> bool {
         self.provider == OWN
     }
 }

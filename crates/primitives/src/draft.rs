@@ -143,7 +143,7 @@ impl Draft {
         values.iter().map(|&value| self.g.dtype(value)).collect()
     }
 
-    pub fn require_fields(&self, allowed: std::ops::Range<usize>) -> Result<()> {
+    fn require_fields(&self, allowed: std::ops::Range<usize>) -> Result<()> {
         if allowed.contains(&self.fields.len()) {
             return Ok(());
         }

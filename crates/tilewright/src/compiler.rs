@@ -163,7 +163,7 @@ pub struct Imported {
     pub(crate) contents: Option<Contents>,
 }
 
-pub fn import_options(options: &Options) -> ImportOptions {
+pub(crate) fn import_options(options: &Options) -> ImportOptions {
     ImportOptions {
         shapes: options.shapes.clone(),
         dims: options.dims.clone(),
@@ -184,7 +184,7 @@ pub fn import(model: &Model, options: &Options) -> Result<Imported> {
 }
 
 fn import_with(model: &Model, options: &Options, mut import_options: ImportOptions) -> Result<Imported> {
-    options.progress.iter().for_each(|report| report(Progress::begin("importing")));
+    options.report(Progress::begin("importing"));
     let (graph, signature) = model.specialize(&mut import_options, &options.examples)?;
     let variants = crate::variants::import(model, &graph, &import_options, options)?;
     let mut imported = Imported { graph, variants, narrow: None, options: import_options, signature, contents: None };
@@ -192,11 +192,19 @@ fn import_with(model: &Model, options: &Options, mut import_options: ImportOptio
     Ok(imported)
 }
 
+/// The folder that an environment variable names, unless it is unset or empty.
+pub(crate) fn folder_in(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// Where the user's programs keep their caches.
+pub(crate) fn users_caches() -> Option<PathBuf> {
+    folder_in("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")))
+}
+
 pub fn cache_dir(options: &Options) -> Result<PathBuf> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let users = || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    let chosen = options.cache_dir.clone().or_else(|| variable("TILEWRIGHT_CACHE"));
-    chosen.or_else(|| Some(users()?.join("tilewright"))).ok_or_else(|| {
+    let chosen = options.cache_dir.clone().or_else(|| folder_in("TILEWRIGHT_CACHE"));
+    chosen.or_else(|| Some(users_caches()?.join("tilewright"))).ok_or_else(|| {
         Error::environment("there is no home folder to keep the cache in")
             .help("name a folder with `--cache-dir` or TILEWRIGHT_CACHE")
     })
@@ -228,7 +236,7 @@ pub(crate) fn with_settings<T>(
             structure: &contents.structure,
         }),
         jobs: options.thread_count(),
-        report: &|progress| options.progress.iter().for_each(|report| report(progress)),
+        report: &|progress| options.report(progress),
         stop: options.stop.as_deref(),
     };
     build(imported.graph, &settings)

@@ -37,7 +37,7 @@ pub fn cached_engine(model: &Model, options: &Options, limits: Limits) -> Result
 /// The paged graph for a chunk of a prompt, and its variants for one token of one sequence and of several.
 pub fn import(model: &Model, options: &Options, limits: Limits, narrow: Option<DType>) -> Result<Imported> {
     refuse_other_options(options)?;
-    options.progress.iter().for_each(|report| report(Progress::begin("importing")));
+    options.report(Progress::begin("importing"));
     let size =
         |name, min, usual: usize, max: usize| Expr::from(Var::symbol(name, min, usual.min(max) as i64, max as i64));
     let sizes = Sizes {

@@ -187,6 +187,11 @@ impl Options {
         self.examples.extend(value.ports(input));
     }
 
+    #[cfg(feature = "compiler")]
+    pub(crate) fn report(&self, progress: Progress) {
+        self.progress.iter().for_each(|report| report(progress));
+    }
+
     #[doc(hidden)]
     pub fn load(&self, file: EngineFile) -> Result<runtime::Engine> {
         self.load_on(0, file)

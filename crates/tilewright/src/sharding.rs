@@ -8,7 +8,7 @@ use std::path::Path;
 
 impl Goal {
     /// For one rank's part of the model, or for all of it without [`Options::shards`].
-    pub fn of_rank(options: &Options, rank: usize) -> Result<Self> {
+    pub(crate) fn of_rank(options: &Options, rank: usize) -> Result<Self> {
         refuse_other_options(options)?;
         let mut goal = Self::new(options)?;
         goal.choices.shard = options.shards.map(|count| Shard { rank, count });

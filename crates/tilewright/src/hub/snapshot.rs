@@ -2,6 +2,7 @@
 
 use super::mirror::{self, Source};
 use super::reference::{self, Reference};
+use crate::compiler::{folder_in, users_caches};
 use crate::{Error, Options, Progress, Result};
 use hf_hub::api::sync::{Api, ApiBuilder, ApiError};
 use hf_hub::{Cache, Repo, RepoType};
@@ -61,11 +62,10 @@ fn variable(name: &str) -> Option<String> {
 
 impl<'a> Hub<'a> {
     fn new(options: &'a Options) -> Result<Self> {
-        let folder = |name| variable(name).map(PathBuf::from);
-        let users = || folder("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-        let own = folder("HF_HOME").or_else(|| Some(users()?.join("huggingface"))).map(|home| home.join("hub"));
+        let home = folder_in("HF_HOME").or_else(|| Some(users_caches()?.join("huggingface")));
+        let own = home.map(|home| home.join("hub"));
         let token = variable("HF_TOKEN").or_else(|| Cache::new(own.clone()?).token());
-        let path = folder("HF_HUB_CACHE").or(own).ok_or_else(|| {
+        let path = folder_in("HF_HUB_CACHE").or(own).ok_or_else(|| {
             Error::environment("there is no home folder to keep downloads in").help("name a folder with HF_HOME")
         })?;
         let cache = Cache::new(std::path::absolute(&path).map_err(|error| Error::io("find", &path, error))?);
@@ -177,7 +177,7 @@ impl hf_hub::api::Progress for Meter<'_> {
 
     fn update(&mut self, size: usize) {
         self.done += size;
-        self.options.progress.iter().for_each(|report| report(Progress::partway("downloading", self.done, self.total)));
+        self.options.report(Progress::partway("downloading", self.done, self.total));
     }
 
     fn finish(&mut self) {}
