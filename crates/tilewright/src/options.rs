@@ -220,3 +220,13 @@ impl Options {
         self.threads.unwrap_or_else(|| hardware::available_threads().min(runtime::MAX_THREADS))
     }
 }
+
+impl std::fmt::Debug for Options {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let mut fields = f.debug_struct("Options");
+        fields.field("target", &self.target).field("device", &self.device).field("threads", &self.threads);
+        #[cfg(feature = "compiler")]
+        fields.field("arch", &self.arch).field("precision", &self.precision).field("shapes", &self.shapes);
+        fields.finish_non_exhaustive()
+    }
+}
