@@ -30,7 +30,8 @@ impl GemmCall {
                     .help("give a vector a second axis of size 1"));
             }
             if shape.iter().any(|&size| size > tensor::expr::MAX_SIZE as usize) {
-                return Err(Error::unsupported(format!("{name} has the shape {shape:?}, with a size of 2³¹ or more")));
+                return Err(Error::unsupported(format!("{name} has the shape {shape:?}, with a size of 2³¹ or more"))
+                    .help("divide the product into smaller ones"));
             }
         }
         Ok(types)

@@ -51,7 +51,8 @@ impl Types {
         let result = result.unwrap_or(results[0]);
         if !results.contains(&result) {
             let names: Vec<_> = results.iter().map(|result| result.name()).collect();
-            return Err(Error::invalid(format!("operands of {operand} give {}, not {result}", names.join(" or "))));
+            return Err(Error::invalid(format!("operands of {operand} give {}, not {result}", names.join(" or ")))
+                .help("ask for such a result, and convert it afterwards"));
         }
         let summed = if operand.size() == 1 { results[0] } else { result };
         Ok(Self { operand, summed, result, is_tf32: false })

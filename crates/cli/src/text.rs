@@ -17,7 +17,9 @@ pub fn print_piece(text: &str) -> Outcome {
     }
     io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()).map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => Failure::OutputClosed,
-        _ => Error::environment(format!("cannot write the results: {error}")).into(),
+        _ => Error::environment(format!("cannot write the results: {error}"))
+            .help("send them elsewhere, or make room")
+            .into(),
     })
 }
 

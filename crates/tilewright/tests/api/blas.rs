@@ -47,6 +47,6 @@ fn bad_products_are_refused() {
         (Gemm::new(words.clone(), words), "no kernels for u64"),
     ] {
         let error = blas.gemm(&gemm).unwrap_err();
-        assert!(error.message().contains(cause), "{error}");
+        assert!(error.message().contains(cause) && error.remedy().is_some(), "{error}");
     }
 }
