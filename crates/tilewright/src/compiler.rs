@@ -19,6 +19,7 @@ pub fn build(model: impl AsRef<Path>, engine: impl AsRef<Path>, options: &Option
     build_model(&crate::Model::open_reporting(model.as_ref(), options)?.0, engine.as_ref(), options)
 }
 
+/// Like [`build`], for a model that has been read. With [`Options::shards`] it writes a file for each rank.
 pub fn build_model(model: &Model, engine: &Path, options: &Options) -> Result<()> {
     sharding::refuse_other_options(options)?;
     sharding::build_each(engine, options.shards.unwrap_or(1), |rank, path| build_rank(model, rank, path, options))
@@ -151,6 +152,7 @@ fn example_traits(model: &Model, options: &Options, reuse: Reuse) -> impl std::h
     (ranks, sizes)
 }
 
+/// A model's graphs, with what a build needs beside them.
 pub struct Imported {
     pub graph: Graph,
     pub variants: Vec<Variant>,

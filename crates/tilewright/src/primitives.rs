@@ -83,7 +83,8 @@ impl Runner {
         self.compiled(call)?.context.run(inputs)
     }
 
-    /// The temporary storage that [`Self::enqueue`] and [`Self::submit`] need for inputs of these types and shapes. It compiles their kernels.
+    /// The temporary storage that [`Self::enqueue`] and [`Self::submit`] need for inputs of these types and shapes.
+    /// It compiles their kernels.
     pub fn workspace_bytes(&mut self, inputs: &[(DType, &[usize])]) -> Result<usize> {
         let call = self.primitive.call(inputs.iter().copied(), self.least, Some(&|_| false))?;
         self.compiled(call)?.engine.workspace_bytes(inputs)

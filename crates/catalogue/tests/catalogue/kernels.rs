@@ -3,7 +3,7 @@
 use super::*;
 use std::time::Duration;
 
-/// One small problem of each operation. `bench/problems/every.txt` has all types and options.
+/// One small problem of each operation but the primitives. `bench/problems/every.txt` has all types and options.
 const SMALL: [&str; 10] = [
     "gemm m=33 n=40 k=24 transpose=nt alpha=2 beta=3",
     "grouped-gemm shapes=9x8x16+5x24x8",

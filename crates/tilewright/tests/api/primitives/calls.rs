@@ -67,7 +67,7 @@ fn a_teams_terms_stay_in_the_team() {
     assert!(refusal(2).contains("`store`") && refusal(3).contains("power of two"));
 }
 
-/// The interpreter is the oracle that `tilewright locate` trusts, and the text is what `inspect` shows.
+/// The interpreter is the oracle that `verify --locate` trusts, and the text is what `inspect` shows.
 #[test]
 fn graphs_are_interpreted_and_parse_back() -> Result<()> {
     let (offsets, x) = (|| list([0, 1, 1, 4]), || list([5, 9, 7, 7]));
