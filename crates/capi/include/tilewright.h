@@ -172,6 +172,7 @@ extern "C" {
 // The library's version, such as "0.1.0".
 const char *tw_version(void);
 
+// Makes a context with nothing bound. It keeps the engine's code and weights alive.
 enum tw_status tw_context_create(const struct tw_engine *engine, struct tw_context **context);
 
 // Binds an input until it is bound again. The type and the shape are copied, and checked by each run. The data is not
@@ -220,6 +221,7 @@ const struct tw_port *tw_engine_input(const struct tw_engine *engine, size_t pos
 // An output by its position, or null past the last. The result lives as long as the engine.
 const struct tw_port *tw_engine_output(const struct tw_engine *engine, size_t position);
 
+// Frees the engine's ports. Its code and weights stay for as long as a context or an event needs them.
 void tw_engine_destroy(struct tw_engine *engine);
 
 // Makes an event that happens when tw_event_signal is called.
@@ -275,9 +277,11 @@ enum tw_status tw_model_build(const struct tw_model *model, const struct tw_opti
 #endif
 
 #if defined(TILEWRIGHT_COMPILER)
+// Frees the model. Its engines and reports stay valid.
 void tw_model_destroy(struct tw_model *model);
 #endif
 
+// Makes options that hold the defaults.
 enum tw_status tw_options_create(struct tw_options **options);
 
 // Sets an option by the command line's name and value, such as "threads" and "4", or "dim" and "batch=1:8:32".
@@ -297,6 +301,7 @@ enum tw_status tw_options_set_sample(struct tw_options *options,
                                      const struct tw_tensor *tensor);
 #endif
 
+// Frees the options. What was built or loaded with them stays valid.
 void tw_options_destroy(struct tw_options *options);
 
 #if defined(TILEWRIGHT_COMPILER)
@@ -311,6 +316,7 @@ const struct tw_partition *tw_report_partition(const struct tw_report *report, s
 #endif
 
 #if defined(TILEWRIGHT_COMPILER)
+// Frees the report, with its problems and partitions.
 void tw_report_destroy(struct tw_report *report);
 #endif
 

@@ -30,6 +30,7 @@ impl tw_context {
     }
 }
 
+/// Makes a context with nothing bound. It keeps the engine's code and weights alive.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tw_context_create(engine: *const tw_engine, context: *mut *mut tw_context) -> tw_status {
     // SAFETY: the caller's pointers.

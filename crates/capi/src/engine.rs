@@ -90,6 +90,7 @@ pub unsafe extern "C" fn tw_engine_output(engine: *const tw_engine, position: us
     listed(unsafe { engine.as_ref() }.map(|engine| &engine.outputs[..]), position)
 }
 
+/// Frees the engine's ports. Its code and weights stay for as long as a context or an event needs them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tw_engine_destroy(engine: *mut tw_engine) {
     // SAFETY: the caller's pointer.

@@ -85,6 +85,7 @@ pub unsafe extern "C" fn tw_model_build(
     answer(|| unsafe { object(model, "model")?.0.build(arguments::path(path, "path")?, &or_default(options)) })
 }
 
+/// Frees the model. Its engines and reports stay valid.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tw_model_destroy(model: *mut tw_model) {
     // SAFETY: the caller's pointer.

@@ -16,6 +16,7 @@ pub unsafe fn or_default<'a>(options: *const tw_options) -> Cow<'a, Options> {
     unsafe { options.as_ref() }.map_or_else(Cow::default, |options| Cow::Borrowed(&options.0))
 }
 
+/// Makes options that hold the defaults.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tw_options_create(options: *mut *mut tw_options) -> tw_status {
     // SAFETY: the caller's pointer.
@@ -76,6 +77,7 @@ pub unsafe extern "C" fn tw_options_set_sample(
     })
 }
 
+/// Frees the options. What was built or loaded with them stays valid.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tw_options_destroy(options: *mut tw_options) {
     // SAFETY: the caller's pointer.

@@ -79,6 +79,7 @@ pub unsafe extern "C" fn tw_report_partition(report: *const tw_report, position:
     listed(unsafe { report.as_ref() }.map(|report| &report.partitions[..]), position)
 }
 
+/// Frees the report, with its problems and partitions.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tw_report_destroy(report: *mut tw_report) {
     // SAFETY: the caller's pointer.
