@@ -61,6 +61,13 @@ def test_any_layout_of_an_array_will_do(add: Engine) -> None:
         assert_array_equal(add.run({"y": Y, "x": given})[0], np.asarray(given, np.float32) + Y)
 
 
+def test_python_floats_do_not_pass_for_booleans() -> None:
+    engine = tilewright.compile(parse("negate (bool[2] x) => (bool[2] y) { y = Not(x) }"))
+    assert engine.run([[True, False]])[0].tolist() == engine.run([[1, 0]])[0].tolist() == [False, True]
+    with pytest.raises(tilewright.InputError, match="from f64 to bool"):
+        engine.run([[0.5, 0.0]])
+
+
 def test_outputs_are_the_callers_own(add: Engine) -> None:
     x = floats(3, 4)
     first, watcher = add.run([x, Y])[0], weakref.ref(x)

@@ -55,7 +55,7 @@ def as_array(value: Any, wanted: DType | None = None) -> Array:
         is_python = type(value) in (bool, int, float, list, tuple) and array.dtype.kind in "biuf"
         if wanted is None or not is_python or wanted == STRING.numpy:
             return array
-        truncates = array.size and array.dtype.kind == "f" and element_of(wanted).name[0] in "iu"
+        truncates = array.size and array.dtype.kind == "f" and "f" not in element_of(wanted).name
         return array if truncates else np.asarray(value, wanted)
     except (ValueError, OverflowError) as error:
         raise InputError(f"a {type(value).__name__} cannot be made an array: {error}", "give a NumPy array") from None
