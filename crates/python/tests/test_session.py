@@ -115,6 +115,8 @@ def test_a_session_says_what_it_does_not_do() -> None:
         session.run(["total"], FEED)
     with pytest.raises(tilewright.InputError, match="axis 1"):
         session.run(None, {**FEED, "x": floats(3, 5)})
+    with pytest.raises(tilewright.UnsupportedError, match="element type 14"):
+        session.io_binding().bind_input("y", "cpu", 0, 14, [2], FEED["y"].ctypes.data)
     with pytest.raises(tilewright.InputError, match="'axes' is missing"):
         tilewright.InferenceSession(parse(SUM)).run(None, {"x": floats(2, 3, 4)})
     with pytest.raises(tilewright.UnsupportedError, match="Frobnicate"):

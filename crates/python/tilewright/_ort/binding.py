@@ -24,7 +24,11 @@ def _card(device_type: str, device_id: int) -> int | None:
 
 def _dtype(element_type: Any) -> DType:
     """ONNX Runtime takes NumPy's types, and ONNX's numbers for them."""
-    return BY_ONNX[element_type].numpy if isinstance(element_type, int) else element_of(element_type).numpy
+    if not isinstance(element_type, int):
+        return element_of(element_type).numpy
+    if element_type not in BY_ONNX:
+        raise UnsupportedError(f"ONNX's element type {element_type} is not supported", "give a type of real numbers")
+    return BY_ONNX[element_type].numpy
 
 
 class OrtValue:
