@@ -29,7 +29,7 @@ class Options(LoadOptions, total=False):
 
     arch: str | None
     precision: Literal["f32", "tf32", "f16", "bf16", "int8", "int4", "auto"] | None
-    samples: Iterable[Mapping[str, Any]] | None
+    samples: Sequence[Mapping[str, Any]] | None
     max_error: float | None
     ptx: bool | None
     schedule: Literal["sequential", "greedy", "search"] | None
@@ -43,7 +43,7 @@ class Options(LoadOptions, total=False):
     variants: bool | None
     constants: Mapping[str, Any] | None
     examples: Mapping[str, Any] | None
-    operators: Iterable[Operator] | None
+    operators: Sequence[Operator] | None
     refittable: bool | None
     cache_dir: Path | None
     cache_limit: int | str | None
