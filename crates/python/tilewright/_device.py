@@ -38,6 +38,7 @@ class DeviceArray:
 
     @staticmethod
     def from_host(values: Any, device: int = 0) -> "DeviceArray":
+        """A copy of an array on a device."""
         array = as_array(values)
         copy = DeviceArray(array.shape, array.dtype, device)
         copy.write(array)
@@ -45,10 +46,12 @@ class DeviceArray:
 
     @property
     def dtype(self) -> DType:
+        """The elements' type."""
         return self._element.numpy
 
     @property
     def nbytes(self) -> int:
+        """The bytes of all elements."""
         return math.prod(self.shape) * self.dtype.itemsize
 
     def write(self, array: Array) -> None:

@@ -31,6 +31,8 @@ class Sampling(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Token:
+    """A sequence's next token. `finish` says why it is the last, if it is."""
+
     sequence: SequenceId
     id: int
     text: str
@@ -40,6 +42,8 @@ class Token:
 
 @dataclass(frozen=True)
 class Speed:
+    """How fast a sequence has grown since it was last added, forked or extended. The rate is after the first token."""
+
     prompt_tokens: int
     new_tokens: int
     first_token_seconds: float
@@ -173,6 +177,7 @@ class Generator:
         self._native.trim(sequence, length)
 
     def remove(self, sequence: SequenceId) -> None:
+        """Ends a sequence, and frees its room in the cache."""
         self._native.remove(sequence)
 
     def step(self) -> list[Token]:
@@ -188,6 +193,7 @@ class Generator:
         return self._native.tokens(sequence)
 
     def speed(self, sequence: SequenceId) -> Speed:
+        """How fast a sequence has grown."""
         return Speed(*self._native.speed(sequence))
 
     @property

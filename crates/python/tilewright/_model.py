@@ -16,6 +16,8 @@ from ._values import encode
 
 
 class ModelProto(Protocol):
+    """An `onnx.ModelProto`, without importing `onnx`."""
+
     def SerializeToString(self) -> bytes: ...
 
 

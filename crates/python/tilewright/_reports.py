@@ -40,17 +40,22 @@ class Partition:
 
 @dataclass(frozen=True)
 class Report:
+    """What `check` has found."""
+
     problems: list[Problem]
     layers: list[Layer]
     partitions: list[Partition]
 
     @property
     def supported(self) -> bool:
+        """Whether there is no problem."""
         return not self.problems
 
 
 @dataclass(frozen=True)
 class LayerPrecision:
+    """The type that a layer computes in, and its number of operations."""
+
     name: str
     dtype: DType
     flops: int
@@ -58,6 +63,8 @@ class LayerPrecision:
 
 @dataclass(frozen=True)
 class PrecisionReport:
+    """What `Model.calibrate` has chosen, and at what error."""
+
     layers: list[LayerPrecision]
     calibration: tuple[int, float]
     """How many samples the choice rests on, and the greatest relative error of an output on one of them."""

@@ -49,18 +49,21 @@ class TilewrightBackend(Backend):  # type: ignore[misc]
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Whether this machine has the device."""
         kind, _, number = device.partition(":")
         is_card = kind == "CUDA" and (number or "0").isdecimal()
         return device == "CPU" or (is_card and int(number or 0) < _native.count_cards())
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> bool:
+        """Whether the model can run there, if only once its inputs are known."""
         if not cls.supports_device(device):
             return False
         return all(problem.code in NEEDS_INPUTS for problem in check(model, **_options(device, options)).problems)
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> TilewrightRep:
+        """Compiles the model, or takes its engine from the cache."""
         if not cls.supports_device(device):
             raise MachineError(f"there is no device {device!r}", 'give "CPU", or "CUDA:N" on a machine with that card')
         return TilewrightRep(Model(model), _options(device, options))

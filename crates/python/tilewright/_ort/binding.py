@@ -46,6 +46,7 @@ class OrtValue:
     def ortvalue_from_shape_and_type(
         shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
     ) -> OrtValue:
+        """Its contents are undefined. The type is one of NumPy's, or ONNX's number for it."""
         card, dtype = _card(device_type, device_id), _dtype(element_type)
         return OrtValue(np.empty(shape, dtype) if card is None else DeviceArray(shape, dtype, card))
 
@@ -69,9 +70,11 @@ class OrtValue:
         return OrtValue(self.numpy() if card is None else DeviceArray.from_host(self.numpy(), card))
 
     def numpy(self) -> Array:
+        """The array itself on the host, or a copy of the one on a device."""
         return self._array.numpy() if isinstance(self._array, DeviceArray) else self._array
 
     def update_inplace(self, np_arr: Array) -> None:
+        """Copies an array of the same type and shape into its memory."""
         if isinstance(self._array, DeviceArray):
             self._array.write(np_arr)
         elif (np_arr.dtype, np_arr.shape) == (self._array.dtype, self._array.shape):
@@ -82,21 +85,27 @@ class OrtValue:
             )
 
     def data_ptr(self) -> int:
+        """The address of its first element."""
         return self._array.address if isinstance(self._array, DeviceArray) else self._array.ctypes.data
 
     def device_name(self) -> str:
+        """Either "cpu" or "cuda"."""
         return "cpu" if self._card is None else "cuda"
 
     def shape(self) -> list[int]:
+        """The sizes, outermost first."""
         return list(self._array.shape)
 
     def element_type(self) -> int:
+        """ONNX's number for the type."""
         return element_of(self._array.dtype).onnx_code
 
     def data_type(self) -> str:
+        """Such as "tensor(float)"."""
         return f"tensor({element_of(self._array.dtype).onnx_name})"
 
     def is_tensor(self) -> bool:
+        """False for an output that is a sequence or an empty optional."""
         return isinstance(self._array, np.ndarray | DeviceArray)
 
     def __dlpack__(self, **arguments: Any) -> object:
@@ -116,14 +125,17 @@ class IOBinding:
         self._results: list[OrtValue] | None = None
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
+        """Each run reads the array as it is then."""
         self._inputs[name] = OrtValue(arr_on_cpu)
 
     def bind_input(
         self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
     ) -> None:
+        """Each run reads a dense array at this address."""
         self._inputs[name] = OrtValue._at(buffer_ptr, shape, _dtype(element_type), _card(device_type, device_id))
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        """Each run reads the value as it is then."""
         self._inputs[name] = ortvalue
 
     def bind_output(
@@ -135,6 +147,7 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
+        """Each run writes the output at `buffer_ptr`, or without one into new memory on that device."""
         card = _card(device_type, device_id)
         if buffer_ptr is None:
             self._outputs[name] = card
@@ -144,12 +157,15 @@ class IOBinding:
             self._outputs[name] = OrtValue._at(buffer_ptr, shape, _dtype(element_type), card)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        """Each run writes the output into this value, which must have the output's type and shape."""
         self._outputs[name] = ortvalue
 
     def clear_binding_inputs(self) -> None:
+        """Unbinds every input."""
         self._inputs.clear()
 
     def clear_binding_outputs(self) -> None:
+        """Unbinds every output, and drops the last run's results."""
         self._outputs.clear()
         self._results = None
 
@@ -170,6 +186,7 @@ class IOBinding:
         return list(self._results)
 
     def copy_outputs_to_cpu(self) -> list[Array]:
+        """Copies of what `get_outputs` gives."""
         return [value.numpy().copy() for value in self.get_outputs()]
 
     def _arguments(self, card: int | None) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -16,10 +16,12 @@ Provider = str | tuple[str, Mapping[str, Any]]
 
 
 def get_available_providers() -> list[str]:
+    """The CPU's provider, after those of TensorRT and CUDA where there is a card."""
     return [TENSORRT, CUDA, CPU] if _native.count_cards() else [CPU]
 
 
 def get_device() -> str:
+    """Gives "GPU" where there is a CUDA device, and otherwise "CPU"."""
     return "GPU" if _native.count_cards() else "CPU"
 
 

@@ -19,6 +19,8 @@ from .specializing import Engines
 
 @dataclass(frozen=True)
 class NodeArg:
+    """An input or an output. A dynamic dimension is its name, or None if it has none."""
+
     name: str
     type: str
     """Such as "tensor(float)"."""
@@ -27,6 +29,8 @@ class NodeArg:
 
 @dataclass(frozen=True)
 class ModelMetadata:
+    """What the model's file says of itself."""
+
     producer_name: str
     graph_name: str
     domain: str
@@ -115,6 +119,7 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
+        """Like `run`. Where an input lies on the device, the outputs stay there."""
         def unwrapped(value: Any) -> Any:
             if not isinstance(value, OrtValue):
                 return value
@@ -144,15 +149,19 @@ class InferenceSession:
         threading.Thread(target=work).start()
 
     def io_binding(self) -> IOBinding:
+        """An empty binding for `run_with_iobinding`."""
         return IOBinding()
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        """Runs on the bound inputs, and waits for the bound outputs."""
         iobinding._take(self._run(list(iobinding._outputs), *iobinding._arguments(self._card), run_options))
 
     def get_inputs(self) -> list[NodeArg]:
+        """As the model declares them, without those that have initializers."""
         return list(map(_node_arg, self._model.inputs))
 
     def get_outputs(self) -> list[NodeArg]:
+        """As the model declares them."""
         return list(map(_node_arg, self._model.outputs))
 
     def get_overridable_initializers(self) -> list[NodeArg]:
@@ -160,15 +169,19 @@ class InferenceSession:
         return []
 
     def get_modelmeta(self) -> ModelMetadata:
+        """The model's producer, description and properties."""
         return ModelMetadata(**self._model._native.metadata())
 
     def get_session_options(self) -> SessionOptions:
+        """Those that the session was made with."""
         return self._settings
 
     def get_providers(self) -> list[str]:
+        """The one provider that runs the model."""
         return [self._provider]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """That provider's settings, as text."""
         settings = (
             self._provider_settings if self._card is None else {**self._provider_settings, "device_id": self._card}
         )

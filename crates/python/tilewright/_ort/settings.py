@@ -8,6 +8,8 @@ from .._errors import UnsupportedError
 
 
 class GraphOptimizationLevel(IntEnum):
+    """It has no effect, since every model is optimised in full."""
+
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
     ORT_ENABLE_EXTENDED = 2
@@ -16,6 +18,8 @@ class GraphOptimizationLevel(IntEnum):
 
 
 class ExecutionMode(IntEnum):
+    """It has no effect. The option `schedule` says which kernels overlap."""
+
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
 
@@ -42,15 +46,19 @@ class SessionOptions:
     _entries: dict[str, str] = field(default_factory=dict)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        """Fixes a dynamic dimension, as the option `dims` does."""
         self._dims[name] = size
 
     def add_session_config_entry(self, key: str, value: str) -> None:
+        """The entry is kept, but has no effect."""
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
+        """An entry that was added."""
         return self._entries[key]
 
     def register_custom_ops_library(self, path: Any) -> None:
+        """Always raises `UnsupportedError`."""
         raise UnsupportedError(
             "ONNX Runtime's libraries of operators cannot be loaded",
             "define the operators with `tilewright.custom`, or use the plugin within ONNX Runtime",
@@ -59,6 +67,8 @@ class SessionOptions:
 
 @dataclass(slots=True)
 class RunOptions:
+    """Only `terminate` takes effect."""
+
     terminate: bool = False
     """Makes runs that have not begun fail."""
     log_severity_level: int = -1
@@ -67,9 +77,11 @@ class RunOptions:
     _entries: dict[str, str] = field(default_factory=dict)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
+        """The entry is kept, but has no effect."""
         self._entries[key] = value
 
     def get_run_config_entry(self, key: str) -> str:
+        """An entry that was added."""
         return self._entries[key]
 
 

@@ -24,22 +24,28 @@ class Definition:
         return Array(self._handle, cast(Handle, _native.next_input(self._handle, name, False)))
 
     def optional_input(self, name: str) -> Array | None:
+        """Like `input`, but None where the node leaves it out."""
         handle = _native.next_input(self._handle, name, True)
         return handle and Array(self._handle, handle)
 
     def int_attribute(self, name: str) -> int | None:
+        """The node's integer of this name, or None if it has none."""
         return cast(int | None, _native.attribute(self._handle, "int", name))
 
     def float_attribute(self, name: str) -> float | None:
+        """The node's float of this name, or None if it has none."""
         return cast(float | None, _native.attribute(self._handle, "float", name))
 
     def text_attribute(self, name: str) -> str | None:
+        """The node's string of this name, or None if it has none."""
         return cast(str | None, _native.attribute(self._handle, "text", name))
 
     def ints_attribute(self, name: str) -> list[int] | None:
+        """The node's list of integers of this name, or None if it has none."""
         return cast(list[int] | None, _native.attribute(self._handle, "ints", name))
 
     def floats_attribute(self, name: str) -> list[float] | None:
+        """The node's list of floats of this name, or None if it has none."""
         return cast(list[float] | None, _native.attribute(self._handle, "floats", name))
 
     def axis(self, name: str, extent: Index | int) -> Index:
@@ -71,12 +77,15 @@ class Definition:
         return self._stage("sum", name, axes, over, term)
 
     def product(self, name: str, axes: Axes, over: Axes, term: Term) -> Array:
+        """Like `sum`, for the product."""
         return self._stage("product", name, axes, over, term)
 
     def min(self, name: str, axes: Axes, over: Axes, term: Term) -> Array:
+        """Like `sum`, for the least."""
         return self._stage("min", name, axes, over, term)
 
     def max(self, name: str, axes: Axes, over: Axes, term: Term) -> Array:
+        """Like `sum`, for the greatest."""
         return self._stage("max", name, axes, over, term)
 
     def teams(self, rows: Index | int, threads: int, items: int) -> Team:

@@ -64,6 +64,7 @@ class Order:
 
     @staticmethod
     def descending() -> Order:
+        """By the first field, greatest first."""
         return Order.ascending().reversed()
 
     @staticmethod

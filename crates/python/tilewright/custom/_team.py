@@ -41,9 +41,11 @@ class Team:
         return self._alike("reduce", item, describe(combine))
 
     def inclusive_scan(self, combine: Combine | str, item: Item) -> Item:
+        """Gives every item the combination up to it."""
         return self._alike("inclusive_scan", item, describe(combine))
 
     def exclusive_scan(self, combine: Combine | str, item: Item) -> Item:
+        """Gives every item the combination of those before it."""
         return self._alike("exclusive_scan", item, describe(combine))
 
     def scan_segments(self, combine: Combine | str, heads: Term, item: Item) -> Item:
@@ -55,6 +57,7 @@ class Team:
         return self._alike("reduce_segments", item, describe(combine), heads)
 
     def sort(self, order: Order, item: Item) -> Item:
+        """The row's items, sorted stably."""
         return self._alike("sort", item, order._described)
 
     def rank(self, order: Order, item: Term | tuple[Term, ...]) -> Term:

@@ -43,6 +43,7 @@ class Term:
 
     @property
     def dtype(self) -> DType:
+        """Its element type."""
         return BY_NAME[_native.term_type(self._handle)].numpy
 
     @property
