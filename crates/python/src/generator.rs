@@ -67,8 +67,9 @@ impl Generator {
 impl Generator {
     #[new]
     fn new(py: Python, folder: PathBuf, sizes: Sizes, options: Given) -> PyResult<Self> {
-        let (mut own, (batch, chunk)) = (GeneratorOptions::default(), (sizes.3, sizes.4));
-        (own.model, own.context, own.cache_tokens) = (sizes.0, sizes.1, sizes.2);
+        let (model, context, cache_tokens, batch, chunk) = sizes;
+        let mut own = GeneratorOptions::default();
+        (own.model, own.context, own.cache_tokens) = (model, context, cache_tokens);
         (own.batch, own.chunk) = (batch.unwrap_or(own.batch), chunk.unwrap_or(own.chunk));
         let generator = options.interrupt.watch(py, || tilewright::Generator::open(folder, &own, &options.options))?;
         Ok(Self(generator.into()))

@@ -15,6 +15,7 @@ const PARTS: &[(&str, Tuning)] = &[("kernels", Tuning::Kernels), ("schedule", Tu
 
 type Feed = BTreeMap<String, Crossing<Value>>;
 
+/// The options of one call, which its `interrupt` can stop.
 pub struct Given {
     pub options: Options,
     pub interrupt: Interrupt,

@@ -56,14 +56,14 @@ impl Runner {
         name: &str,
         argument: &Bound<PyAny>,
         transforms: Vec<Traced>,
-        least: usize,
+        lengths_up_to: usize,
         options: Given,
     ) -> PyResult<Self> {
         let plain = primitive(name, argument)?;
         let primitive =
             transforms.into_iter().fold(plain, |primitive, transform| primitive.transformed_by(transform.0));
         let runner = detached(argument.py(), || primitives::Runner::new(primitive, &options.options))?;
-        Ok(Self(runner.for_lengths_up_to(least).into()))
+        Ok(Self(runner.for_lengths_up_to(lengths_up_to).into()))
     }
 
     fn run(&self, py: Python, inputs: Vec<Crossing<Tensor>>) -> PyResult<Vec<Crossing<Value>>> {

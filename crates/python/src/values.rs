@@ -72,6 +72,7 @@ impl Memory {
     }
 }
 
+/// A tensor or a value in the form in which it crosses.
 pub struct Crossing<T>(pub T);
 
 fn read_dense(object: &Bound<PyAny>) -> PyResult<Value> {

@@ -31,7 +31,7 @@ pub struct Interrupt {
 
 impl Interrupt {
     /// The first exception is the one that is raised.
-    pub fn with(&self, exception: PyErr) {
+    fn stop_with(&self, exception: PyErr) {
         let mut first = lock(&self.exception);
         if first.is_none() {
             *first = Some(exception);
@@ -44,7 +44,7 @@ impl Interrupt {
         let this = self.clone();
         Arc::new(move |Progress { stage, done, total, .. }| {
             if let Some(report) = &report {
-                Python::attach(|py| report.call1(py, (stage, done, total)).map_or_else(|e| this.with(e), drop));
+                Python::attach(|py| report.call1(py, (stage, done, total)).map_or_else(|e| this.stop_with(e), drop));
             }
             // The hub's client offers no other way out of a download. The next one goes on where this ends.
             if stage == "downloading" && this.stop.load(Ordering::Relaxed) {
@@ -70,7 +70,7 @@ impl Interrupt {
                     let result = lock(&outcome).take();
                     // This comes last, because a terminal's Ctrl-C also ends the C compiler and so fails the build.
                     if let Err(exception) = Python::attach(|py| py.check_signals()) {
-                        self.with(exception);
+                        self.stop_with(exception);
                     }
                     if let Some(result) = result {
                         return result;

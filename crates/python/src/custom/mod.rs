@@ -79,7 +79,7 @@ impl FromPyObject<'_, '_> for Ordered {
 }
 
 #[derive(FromPyObject)]
-enum Given {
+enum GivenAttribute {
     Int(i64),
     Float(f64),
     Text(String),
@@ -92,14 +92,14 @@ fn interpret(
     py: Python,
     operator: Described,
     inputs: Vec<Crossing<Tensor>>,
-    attributes: Vec<(String, Given)>,
+    attributes: Vec<(String, GivenAttribute)>,
 ) -> PyResult<Vec<Crossing<Value>>> {
-    let attribute = |given: &Given| match given {
-        Given::Int(value) => Attribute::Int(*value),
-        Given::Float(value) => Attribute::Float(*value),
-        Given::Text(value) => Attribute::Text(value.clone()),
-        Given::Ints(values) => Attribute::Ints(values.clone()),
-        Given::Floats(values) => Attribute::Floats(values.clone()),
+    let attribute = |given: &GivenAttribute| match given {
+        GivenAttribute::Int(value) => Attribute::Int(*value),
+        GivenAttribute::Float(value) => Attribute::Float(*value),
+        GivenAttribute::Text(value) => Attribute::Text(value.clone()),
+        GivenAttribute::Ints(values) => Attribute::Ints(values.clone()),
+        GivenAttribute::Floats(values) => Attribute::Floats(values.clone()),
     };
     let attributes: Vec<_> = attributes.iter().map(|(name, given)| (name.as_str(), attribute(given))).collect();
     let (operator, inputs) = (Operator::from(operator), tensors(inputs));
