@@ -1,4 +1,4 @@
-//! The guards. The command line's tests cover whole sessions.
+//! Tests of who may connect. The command line's tests cover whole sessions.
 
 use crate::relay::Workers;
 use crate::server::{self, Settings};

@@ -14,6 +14,18 @@ pub struct Refusal {
     pub message: String,
 }
 
+enum GrpcCode {
+    InvalidArgument = 3,
+    DeadlineExceeded = 4,
+    NotFound = 5,
+    PermissionDenied = 7,
+    ResourceExhausted = 8,
+    Unimplemented = 12,
+    Internal = 13,
+    Unavailable = 14,
+    Unauthenticated = 16,
+}
+
 impl Refusal {
     pub fn new(status: u16, message: impl Into<String>) -> Self {
         let mut message: String = message.into();
@@ -30,17 +42,18 @@ impl Refusal {
     }
 
     pub fn grpc_code(&self) -> u16 {
-        match self.status.as_u16() {
-            400 | 405 | 415 => 3,
-            408 => 4,
-            404 => 5,
-            403 => 7,
-            413 | 429 => 8,
-            501 => 12,
-            503 => 14,
-            401 => 16,
-            _ => 13,
-        }
+        let code = match self.status.as_u16() {
+            400 | 405 | 415 => GrpcCode::InvalidArgument,
+            408 => GrpcCode::DeadlineExceeded,
+            404 => GrpcCode::NotFound,
+            403 => GrpcCode::PermissionDenied,
+            413 | 429 => GrpcCode::ResourceExhausted,
+            501 => GrpcCode::Unimplemented,
+            503 => GrpcCode::Unavailable,
+            401 => GrpcCode::Unauthenticated,
+            _ => GrpcCode::Internal,
+        };
+        code as u16
     }
 }
 

@@ -1,4 +1,4 @@
-//! Loading a vendor's library, and owning its objects.
+//! Loading a vendor's library, and owning its objects. The runtime binds HIP and OpenCL with this too.
 
 use hardware::SharedLibrary;
 use std::ffi::{c_int, c_void};
@@ -97,6 +97,6 @@ impl Drop for Owned {
 }
 
 /// For a pattern that a library is given although it would not claim it.
-pub fn unclaimed(title: &str) -> Error {
+pub(crate) fn unclaimed(title: &str) -> Error {
     Error::unsupported(format!("{title} cannot compute the pattern at these sizes")).help("build without this library")
 }

@@ -21,6 +21,10 @@ const LAYOUT_BATCH_STRIDE: c_int = 6;
 const TRANSPOSE_FIRST: c_int = 3;
 const TRANSPOSE_SECOND: c_int = 4;
 const EPILOGUE: c_int = 7;
+const EPILOGUE_NONE: c_int = 1;
+const EPILOGUE_RELU: c_int = 2;
+const EPILOGUE_BIAS: c_int = 4;
+const EPILOGUE_GELU: c_int = 32;
 const BIAS_POINTER: c_int = 8;
 const PREFER_WORKSPACE: c_int = 1;
 const PREFER_REDUCTIONS: c_int = 3;
@@ -211,8 +215,12 @@ impl Product {
             let make = |made| api.check((api.cublasLtMatmulDescCreate)(made, compute, data_type(scale_type)));
             Owned::new(make, api.cublasLtMatmulDescDestroy)?
         };
-        let activation = pattern.activation.map_or(0, |activation| if activation == Activation::Relu { 2 } else { 32 });
-        let epilogue = (activation | if pattern.bias.is_some() { 4 } else { 0 }).max(1);
+        let activation = match pattern.activation {
+            None => 0,
+            Some(Activation::Relu) => EPILOGUE_RELU,
+            Some(_) => EPILOGUE_GELU,
+        };
+        let epilogue = (activation | if pattern.bias.is_some() { EPILOGUE_BIAS } else { 0 }).max(EPILOGUE_NONE);
         let transposes = [Matrix::of(b, 1).runs_along, !Matrix::of(a, 2).runs_along].map(i32::from);
         for (attribute, value) in
             [(TRANSPOSE_FIRST, transposes[0]), (TRANSPOSE_SECOND, transposes[1]), (EPILOGUE, epilogue)]

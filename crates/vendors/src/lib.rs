@@ -1,4 +1,6 @@
-//! cuBLASLt, cuDNN, oneDNN, OpenBLAS, MPI and NCCL as [`Library`]s. Each is loaded when it is first needed, and no header is.
+//! cuBLASLt, cuDNN, oneDNN, OpenBLAS, MPI and NCCL as [`Library`]s.
+//!
+//! Each is loaded when it is first needed. Building this crate needs neither them nor their headers.
 
 pub mod binding;
 mod card;

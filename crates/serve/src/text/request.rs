@@ -10,8 +10,10 @@ use tilewright::Sampling;
 
 const MOST_STOPS: usize = 16;
 const MOST_STOP_BYTES: usize = 256;
-/// OpenAI's own default for a completion. A chat has none there, but here the cache sets room aside for each token.
-const DEFAULT_TOKENS: [usize; 2] = [16, 1024];
+/// OpenAI's own default.
+const DEFAULT_TEXT_TOKENS: usize = 16;
+/// OpenAI has none, but here the cache sets room aside for each token.
+const DEFAULT_CHAT_TOKENS: usize = 1024;
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "a string or a list of strings")]
@@ -152,7 +154,8 @@ impl Asked {
     /// Each prompt `n` times, and each choice with the next seed.
     pub fn choices(&self, model: &TextModel, style: Style, prompts: &[Vec<u32>]) -> Reply<Vec<(Vec<u32>, Sampling)>> {
         let mut sampling = Sampling::default();
-        sampling.max_tokens = self.max_completion_tokens.or(self.max_tokens).unwrap_or(DEFAULT_TOKENS[style as usize]);
+        let default_tokens = if style == Style::Chat { DEFAULT_CHAT_TOKENS } else { DEFAULT_TEXT_TOKENS };
+        sampling.max_tokens = self.max_completion_tokens.or(self.max_tokens).unwrap_or(default_tokens);
         (sampling.temperature, sampling.top_p) = (self.temperature.unwrap_or(1.0), self.top_p.unwrap_or(1.0));
         (sampling.top_k, sampling.ignore_end) = (self.top_k, self.ignore_eos == Some(true));
         sampling.presence_penalty = self.presence_penalty.unwrap_or(0.0);

@@ -122,7 +122,14 @@ pub enum Choice {
 }
 
 const NOT_SUPPORTED: std::ops::Range<Status> = 3000..4000;
+
+// The other members of `cudnnBackendAttributeType_t`.
+const HANDLE: c_int = 0;
+const BOOLEAN: c_int = 2;
 const INTEGER: c_int = 3;
+const FLOAT: c_int = 4;
+const DOUBLE: c_int = 5;
+const POINTER: c_int = 6;
 const DESCRIPTOR: c_int = 15;
 
 /// An attribute's value.
@@ -168,12 +175,12 @@ impl Api {
         let made = self.blank(kind)?;
         for &(name, value) in attributes {
             match value {
-                Is::Library(handle) => self.set(&made, name, 0, &[handle]),
-                Is::Flag(flag) => self.set(&made, name, 2, &[flag]),
+                Is::Library(handle) => self.set(&made, name, HANDLE, &[handle]),
+                Is::Flag(flag) => self.set(&made, name, BOOLEAN, &[flag]),
                 Is::Integers(list) => self.set(&made, name, INTEGER, list),
-                Is::Float(number) => self.set(&made, name, 4, &[number]),
-                Is::Double(number) => self.set(&made, name, 5, &[number]),
-                Is::Pointers(list) => self.set(&made, name, 6, list),
+                Is::Float(number) => self.set(&made, name, FLOAT, &[number]),
+                Is::Double(number) => self.set(&made, name, DOUBLE, &[number]),
+                Is::Pointers(list) => self.set(&made, name, POINTER, list),
                 Is::One(choice, code) => self.set(&made, name, choice as c_int, &[code]),
                 Is::Descriptor(other) => self.set(&made, name, DESCRIPTOR, &[other.handle]),
                 Is::Descriptors(list) => self.set(&made, name, DESCRIPTOR, &handles(list)),
