@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,16 @@ def serialize(value: Any, info: onnx.ValueInfoProto) -> bytes:
         return bytes(numpy_helper.from_optional(value, info.name).SerializeToString())
     tensor = value if isinstance(value, onnx.TensorProto) else numpy_helper.from_array(np.asarray(value), info.name)
     return bytes(tensor.SerializeToString())
+
+
+@contextmanager
+def whole(folder: Path) -> Iterator[Path]:
+    """Give a path to write instead of `folder`, which then appears whole or not at all."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
+        pending = Path(temporary) / folder.name
+        yield pending
+        pending.rename(folder)
 
 
 def write_case(folder: Path, model: onnx.ModelProto, data_sets: Iterable[DataSet], rtol: float, atol: float) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx.backend.test.case.node import collect_testcases
 
-from folders import write_case
+from folders import whole, write_case
 
 # These expect 1.9e-7, the rounding error of NumPy's float32 FFT, where the exact answer is 0.
 INEXACT = {"test_dft_inverse", "test_dft_inverse_opset19"}
@@ -30,14 +29,10 @@ def corrected(case: Any) -> Any:
 
 
 def generate(folder: Path) -> None:
-    """The folder appears whole or not at all."""
     with warnings.catch_warnings():
         # Some tests overflow or divide by zero on purpose.
         warnings.simplefilter("ignore", RuntimeWarning)
         cases = collect_testcases()
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
-        pending = Path(temporary) / "tests"
+    with whole(folder) as pending:
         for case in cases:
             write_case(pending / case.name, case.model, corrected(case), case.rtol, case.atol)
-        pending.rename(folder)

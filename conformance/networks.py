@@ -17,7 +17,7 @@ import onnx
 from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper, numpy_helper
 
-from folders import write_case
+from folders import whole, write_case
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
@@ -119,7 +119,8 @@ def main() -> None:
             session = onnxruntime.InferenceSession(model.SerializeToString())
             sets = [([feed[port.name] for port in model.graph.input], session.run(None, feed)) for feed in feeds]
             largest = max(float(np.abs(outputs[0]).max()) for _, outputs in sets)
-            write_case(folder / network.__name__, model, sets, RTOL, ATOL * largest)
+            with whole(folder / network.__name__) as pending:
+                write_case(pending, model, sets, RTOL, ATOL * largest)
 
 
 if __name__ == "__main__":
