@@ -7,10 +7,8 @@ from __future__ import annotations
 
 import argparse
 import sys
-import time
 import unittest
 import warnings
-from collections import Counter
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -21,7 +19,7 @@ import tilewright.backend
 from onnx.backend.test.loader import load_model_tests
 
 from generate import corrected
-from node_tests import look_up, read_list, sample, surprise
+from node_tests import judge, look_up, read_list, sample
 from runner import Result
 
 
@@ -63,18 +61,9 @@ def main() -> int:
         parser.error("there is no such test")
 
     skipped, refused = read_list("skipped.txt"), read_list("refused.txt")
-    began, counts = time.monotonic(), Counter[str]()
-    for name in (name for name in names if look_up(skipped, name) is None):
-        result = run(suite(f"{name}_{args.device}"), name)
-        found = surprise(result, look_up(refused, name))
-        counts["unexpected" if found else result.verdict] += 1
-        if found:
-            print(f"{name}: {found}", flush=True)
-    print(
-        f"{args.device}: {counts['pass']} pass, {counts['refused']} refused as listed, {len(names) - counts.total()} "
-        f"skipped, {counts['unexpected']} unexpected, in {time.monotonic() - began:.0f} s"
-    )
-    return 1 if counts["unexpected"] else 0
+    kept = [name for name in names if look_up(skipped, name) is None]
+    results = (run(suite(f"{name}_{args.device}"), name) for name in kept)
+    return judge(args.device, results, refused, len(names) - len(kept))
 
 
 if __name__ == "__main__":

@@ -40,6 +40,21 @@ def surprise(result: Result, cause: str | None) -> str | None:
     return f"expected a refusal that names {cause}, but got {result.verdict}: {result.detail}"
 
 
+def judge(title: str, outcomes: Iterator[Result], refused: dict[str, str], skipped: int) -> int:
+    """Print each surprise as it comes and then the counts, and give the exit status."""
+    began, counts = time.monotonic(), Counter[str]()
+    for result in outcomes:
+        found = surprise(result, look_up(refused, result.folder.name))
+        counts["unexpected" if found else result.verdict] += 1
+        if found:
+            print(f"{result.folder.name}: {found}", flush=True)
+    print(
+        f"{title}: {counts['pass']} pass, {counts['refused']} refused as listed, {skipped} skipped, "
+        f"{counts['unexpected']} unexpected, in {time.monotonic() - began:.0f} s"
+    )
+    return 1 if counts["unexpected"] else 0
+
+
 def sample(names: list[str], most: int) -> list[str]:
     """Spread the choice over the sorted names that share their second word, which is the operator."""
     groups = [list(group) for _, group in groupby(names, lambda name: name.split("_")[1])]
@@ -81,17 +96,7 @@ def main() -> int:
     if not folders:
         parser.error(f"{args.tests} holds no such test")
 
-    began, counts = time.monotonic(), Counter[str]()
-    for result in results(folders, refused, args):
-        found = surprise(result, look_up(refused, result.folder.name))
-        counts["unexpected" if found else result.verdict] += 1
-        if found:
-            print(f"{result.folder.name}: {found}", flush=True)
-    print(
-        f"{args.target}: {counts['pass']} pass, {counts['refused']} refused as listed, {len(names) - len(folders)} "
-        f"skipped, {counts['unexpected']} unexpected, in {time.monotonic() - began:.0f} s"
-    )
-    return 1 if counts["unexpected"] else 0
+    return judge(args.target, results(folders, refused, args), refused, len(names) - len(folders))
 
 
 if __name__ == "__main__":
