@@ -120,6 +120,7 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
         """Like `run`. Where an input lies on the device, the outputs stay there."""
+
         def unwrapped(value: Any) -> Any:
             if not isinstance(value, OrtValue):
                 return value
