@@ -1,15 +1,10 @@
 //! The constants that kernels read. Each is a value of one graph, whose nodes are the recipe for its bytes.
 
 use super::Weight;
-use graph::{Builder, Graph, Op, Value};
+use graph::{Builder, Graph, Value};
 use plan::{ALIGNMENT, BufferId};
 use std::collections::HashMap;
-use tensor::{Error, Result};
-
-/// A constant that is computed at build time may take this many bytes,
-const MOST_COMPUTED_BYTES: i64 = 1 << 31;
-/// or this many times those of a stored tensor, as when a byte's eight bits each become an `i64`.
-const MOST_GROWTH: i64 = 64;
+use tensor::Result;
 
 #[derive(Default)]
 pub(super) struct Weights {
@@ -59,34 +54,11 @@ impl Weights {
 
     pub fn finish(self) -> Result<(Graph, Vec<Weight>, u64)> {
         let graph = self.recipes.finish();
-        refuse_huge_constants(&graph)?;
+        graph::refuse_huge_constants(&graph, graph.values())?;
         let mut offsets: Vec<_> = self.offsets.into_values().collect();
         offsets.sort_unstable();
         let weights = graph.outputs().iter().zip(offsets).map(|(port, offset)| Weight { offset, value: port.value });
         let weights = weights.collect();
         Ok((graph, weights, self.end))
     }
-}
-
-/// A few bytes of a model can describe a constant that would exhaust the memory while it is computed.
-fn refuse_huge_constants(recipes: &Graph) -> Result<()> {
-    // For each value, the bytes of the largest stored tensor that it is made from.
-    let mut stored: Vec<i64> = Vec::with_capacity(recipes.values().len());
-    for value in recipes.values() {
-        let bytes = recipes.ty(value).bytes().usual();
-        let source = match recipes.op(value) {
-            Op::Constant(_) | Op::Weight { .. } => bytes,
-            _ => recipes.operands(value).iter().map(|operand| stored[operand.index()]).max().unwrap_or(0),
-        };
-        let limit = source.saturating_mul(MOST_GROWTH).max(MOST_COMPUTED_BYTES);
-        if bytes > limit {
-            return Err(Error::unsupported(format!(
-                "a computed constant of {bytes} bytes is past the limit of {limit}"
-            ))
-            .help("export the model with smaller sizes, or with this tensor as an input")
-            .within(format!("node {:?}", recipes.node(value).source)));
-        }
-        stored.push(source);
-    }
-    Ok(())
 }
