@@ -9,7 +9,8 @@ use custom::{Operator, Schedule, Unit};
 use definitions::Subject;
 use fastrand::Rng;
 use graph::{Binary, Builder, Graph, Type, Unary};
-use hardware::{Cpu, Gpu, Target};
+use hardware::{Api, Cpu, Gpu, Target};
+use kernel::{Instruction, Stmt};
 use onnx::Call;
 use std::ops::Range;
 use tensor::{DType, Expr, Result, Scalar, Tensor, Var};
@@ -159,6 +160,23 @@ fn neighbours_fuse_on_the_cpu() {
 #[test]
 fn neighbours_fuse_in_the_simulator() {
     [Gpu::SM80, Gpu::SM90].into_iter().for_each(|gpu| fusing(Target::Cuda(gpu)).check_in_simulator(gpu));
+}
+
+#[test]
+fn threads_share_a_reduction_at_each_width_of_subgroup() {
+    let product = definitions::PRODUCT.operator().on_gpu("y", |s| {
+        s.split("k", 16, ["steps", "k"]).factor("k").reorder(&["k", "steps"]);
+        s.bind("i", Unit::Blocks).bind("j", Unit::Threads).bind("k", Unit::Threads);
+    });
+    let call = call(&definitions::PRODUCT, [dynamic(), 5.into(), 48.into()]);
+    for (api, gpu) in [(Api::Hip, Gpu::GFX942), (Api::Hip, Gpu::GFX1100), (Api::WebGpu, Gpu::WGSL)] {
+        let (mut model, target) = (Model::default(), Target::Portable(api, gpu));
+        model.add("product", &product, &call, target, true).unwrap();
+        let lowered = model.lower(target);
+        let shuffles = |stmt: &Stmt| matches!(stmt, Stmt::Gpu(Instruction::Shuffle { .. }));
+        assert_eq!(Stmt::any(&lowered.kernels[0].ir.body, &shuffles), gpu.subgroup.is_some());
+        model.check(|inputs| simulate(&lowered, &gpu, inputs));
+    }
 }
 
 #[test]

@@ -4,11 +4,12 @@ use super::definitions::{BLUR, HALF_PRODUCT, PRODUCT, Subject};
 use super::{Model, call, dynamic};
 use custom::{Definition, Operator, Schedule, Unit};
 use graph::Graph;
-use hardware::{Cpu, Gpu, Target};
+use hardware::{Api, Cpu, Gpu, Target};
 use tensor::{DType, ErrorKind, Result, Tensor};
 
 const CPU: Target = Target::Cpu(Cpu::AVX2);
 const GPU: Target = Target::Cuda(Gpu::SM80);
+const WEB: Target = Target::Portable(Api::WebGpu, Gpu::WGSL);
 
 type Steps = fn(&mut Schedule) -> &mut Schedule;
 
@@ -58,6 +59,8 @@ fn illegal_steps_are_refused_with_the_reason() {
         (&PRODUCT, GPU, |s| s.split("k", 3, ["a", "b"]).factor("b").bind("b", Unit::Threads), "power of two"),
         (&PRODUCT, GPU, |s| tile(s, [16, 16]).tensorize("i", "j", "k"), "precision tf32"),
         (&HALF_PRODUCT, GPU, |s| tile(s, [8, 16]).tensorize("i", "j", "k"), "multiples of 16"),
+        (&HALF_PRODUCT, WEB, |s| tile(s, [16, 16]).tensorize("i", "j", "k"), "which wgsl does not have"),
+        (&PRODUCT, WEB, |s| s.split("j", 512, ["a", "b"]).bind("b", Unit::Threads), "at most 256"),
     ];
     for &(subject, target, steps, reason) in table {
         let error = instantiate(subject, target, steps).expect_err(reason);
