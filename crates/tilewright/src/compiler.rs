@@ -73,8 +73,7 @@ pub fn cached_engine(model: &Model, options: &Options, reuse: Reuse) -> Result<E
     }
     // Only importing shows which examples decide the graph's form, and what custom operators make of their nodes.
     let imported = import(model, options)?;
-    let (constants, registry) = (&imported.options.constants, &imported.options.registry);
-    let custom: Vec<_> = registry.iter().flat_map(|registry| registry.instantiated()).collect();
+    let (constants, custom) = (&imported.options.constants, imported.custom_definitions());
     let key = if *constants == options.constants && custom.is_empty() { general } else { key(constants, &custom)? };
     match find_intact(&cache, key) {
         Some(engine) => Ok(engine),
@@ -163,6 +162,13 @@ pub struct Imported {
     pub signature: tensor::Signature,
     /// For a refittable engine.
     pub(crate) contents: Option<Contents>,
+}
+
+impl Imported {
+    /// What custom operators made of their nodes, as text.
+    pub(crate) fn custom_definitions(&self) -> Vec<String> {
+        self.options.registry.iter().flat_map(|registry| registry.instantiated()).collect()
+    }
 }
 
 pub(crate) fn import_options(options: &Options) -> ImportOptions {

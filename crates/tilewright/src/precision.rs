@@ -52,7 +52,11 @@ pub(crate) fn calibrate(model: &Model, options: &Options) -> Result<Option<Calib
         &options.shapes,
         &options.dims,
     );
-    let key = format!("{:?}", Key::of_engine(model.files(), (model.buffers(), asked, tensors))?);
+    let custom = match options.operators.is_empty() {
+        true => Vec::new(),
+        false => compiler::import(model, &in_full_precision(options))?.custom_definitions(),
+    };
+    let key = format!("{:?}", Key::of_engine(model.files(), (model.buffers(), asked, tensors, custom))?);
     let known = cache
         .get(&["mix", &key])
         .and_then(|encoded| Some(Calibrated { mix: postcard::from_bytes(&encoded).ok()?, encoded }));
@@ -65,16 +69,20 @@ pub(crate) fn calibrate(model: &Model, options: &Options) -> Result<Option<Calib
     Ok(Some(Calibrated { mix, encoded }))
 }
 
-fn measure(model: &Model, given: &Options, goal: &Goal) -> Result<Mix> {
+fn in_full_precision(given: &Options) -> Options {
     let examples = given.samples[0].iter().cloned().collect();
-    let mut options = Options {
+    Options {
         precision: Precision::F32,
         samples: Vec::new(),
         max_error: None,
         examples,
         without_variants: true,
         ..given.clone()
-    };
+    }
+}
+
+fn measure(model: &Model, given: &Options, goal: &Goal) -> Result<Mix> {
+    let mut options = in_full_precision(given);
     // Ranges are the same on any device, but times are not.
     if let Err(error) = goal.require_device(given) {
         given.max_error.map_or(Ok(()), |_| Err(error))?;

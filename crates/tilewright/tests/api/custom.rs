@@ -81,3 +81,17 @@ fn the_cache_tells_definitions_and_schedules_apart() {
         assert!(error.to_string().contains(r#""x" is read from 2 to 4 along axis 0"#), "{error}");
     }
 }
+
+#[test]
+fn a_new_definition_is_calibrated_anew() {
+    let (folder, calibrated) = (tempfile::tempdir().unwrap(), Arc::new(AtomicBool::new(false)));
+    let (mut options, flag) = (options(folder.path()), calibrated.clone());
+    options.progress =
+        Some(Arc::new(move |progress| _ = flag.fetch_or(progress.stage == "calibrating", Ordering::Relaxed)));
+    options.samples = vec![vec![("x".into(), Tensor::new(&[5], vec![1.0_f32, 0.0, 3.0, 2.0, 5.0]).unwrap())]];
+    options.precision = Precision::Int8;
+    for (scale, is_new) in [(1.0, true), (2.0, true), (2.0, false)] {
+        Engine::compile(WINDOW, &with(window(scale), &options)).unwrap();
+        assert_eq!(calibrated.swap(false, Ordering::Relaxed), is_new);
+    }
+}
