@@ -9,7 +9,7 @@ pub const OPS: &[OpDef] = &[
     op("CumProd", 26, |n, g| cumulative(n, g, Reduction::Product)).limited(FIXED_AXIS),
     op("CumSum", 11, |n, g| cumulative(n, g, Reduction::Sum)).limited(FIXED_AXIS),
     op("LogCumSumExp", 29, log_cum_sum_exp),
-    op("ReduceL1", 1, |n, g| reduce(n, g, |g, x, axes| p_norm(g, x, axes, 1))).limited(FIXED_AXES),
+    op("ReduceL1", 1, |n, g| reduce(n, g, |g, x, axes| sum_of_powers(g, x, axes, 1))).limited(FIXED_AXES),
     op("ReduceL2", 1, |n, g| reduce(n, g, |g, x, axes| p_norm(g, x, axes, 2))).limited(FIXED_AXES),
     op("ReduceLogSum", 1, |n, g| reduce(n, g, |g, x, axes| around_sum(g, x, axes, |x| x, |sum| sum.log())))
         .limited(FIXED_AXES),
@@ -19,8 +19,7 @@ pub const OPS: &[OpDef] = &[
     op("ReduceMin", 1, |n, g| reduce(n, g, |g, x, axes| g.reduce(Reduction::Min, x, axes))).limited(FIXED_AXES),
     op("ReduceProd", 1, |n, g| reduce(n, g, |g, x, axes| g.reduce(Reduction::Product, x, axes))).limited(FIXED_AXES),
     op("ReduceSum", 1, |n, g| reduce(n, g, |g, x, axes| g.reduce(Reduction::Sum, x, axes))).limited(FIXED_AXES),
-    op("ReduceSumSquare", 1, |n, g| reduce(n, g, |g, x, axes| around_sum(g, x, axes, |x| x * x, |sum| sum)))
-        .limited(FIXED_AXES),
+    op("ReduceSumSquare", 1, |n, g| reduce(n, g, |g, x, axes| sum_of_powers(g, x, axes, 2))).limited(FIXED_AXES),
 ];
 
 fn reduce(node: &Node, g: &mut Builder, apply: fn(&mut Builder, Value, &[usize]) -> Result<Value>) -> Result<Outputs> {
@@ -60,6 +59,15 @@ fn around_sum(
     let terms = formula(g, [wide], |[x]| before(x))?;
     let (sum, dtype) = (g.reduce(Reduction::Sum, terms, axes)?, g.dtype(x));
     formula(g, [sum], |[sum]| after(sum).cast(dtype))
+}
+
+/// Integers stay integers, since an `f64` would round those past 2^53.
+fn sum_of_powers(g: &mut Builder, x: Value, axes: &[usize], p: i64) -> Result<Value> {
+    if g.dtype(x).is_float() {
+        return around_sum(g, x, axes, |x| power(x, p), |sum| sum);
+    }
+    let terms = formula(g, [x], |[x]| power(x, p))?;
+    g.reduce(Reduction::Sum, terms, axes)
 }
 
 pub fn p_norm(g: &mut Builder, x: Value, axes: &[usize], p: i64) -> Result<Value> {

@@ -49,3 +49,16 @@ fn a_branch_keeps_dimensions_with_similar_names_apart() {
     let outputs = graph::interpret(&import(outer), &[x, z, Tensor::scalar(DType::Bool, true)]).unwrap();
     assert_eq!(outputs, [Tensor::new(&[2], vec![-1_f32; 2]).unwrap()]);
 }
+
+#[test]
+fn sums_of_powers_of_integers_are_exact() {
+    let large = (1_i64 << 27) + 1;
+    for (operator, elements, sum) in
+        [("ReduceL1", [-large * large, 2], large * large + 2), ("ReduceSumSquare", [-large, 2], large * large + 4)]
+    {
+        let mut graph = graph(&[&format!("y = {operator} w")]);
+        graph.initializer.push(TensorProto::from_tensor("w", &Tensor::new(&[2], elements.to_vec()).unwrap()));
+        let outputs = graph::interpret(&import(graph), &[Tensor::new(&[2], vec![0_f32; 2]).unwrap()]).unwrap();
+        assert_eq!(outputs, [Tensor::new(&[1], vec![sum]).unwrap()]);
+    }
+}
