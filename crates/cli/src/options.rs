@@ -185,8 +185,11 @@ impl Shared {
         self.quiet || job::is_silent()
     }
 
-    pub fn calibrates(&self) -> bool {
-        self.calibrate.is_some()
+    pub fn refuse_calibration(&self, what: &str) -> Outcome {
+        match self.calibrate {
+            Some(_) => Err(Failure::Usage(format!("{what} does not take `--calibrate`"))),
+            None => Ok(()),
+        }
     }
 
     /// With the samples, if there are any. It calibrates on them, and says what came of it.

@@ -145,6 +145,8 @@ def test_a_wrong_call_says_why(tmp_path: Path) -> None:
             (["model.onnx"], 2, "NAME=MODEL"),
             (["a/b=model.onnx"], 2, "letters, digits"),
             ([good, good], 2, "two models"),
+            ([good, "--max-body=4G"], 2, "at most 2G"),
+            (["--generate=text=.", "--calibrate=.", "--http=127.0.0.1:0"], 2, "does not take `--calibrate`"),
             ([good, "--api-key="], 2, "--api-key"),
             ([good, "--http=127.0.0.1:0", "other=absent.onnx"], 1, "model other"),
             ([good, f"--grpc=127.0.0.1:{taken.getsockname()[1]}"], 1, "cannot listen"),

@@ -114,9 +114,7 @@ pub fn main(args: &Args) -> Outcome {
     if let Err(error) = sampling.check() {
         return Err(Failure::Usage(error.to_string()));
     }
-    if args.shared.calibrates() {
-        return Err(Failure::Usage("generation does not take `--calibrate`".into()));
-    }
+    args.shared.refuse_calibration("generation")?;
     Goal::new(&options)?.require_device(&options)?;
     let mut sizes = args.sizes.for_prompts(args.prompt.len());
     let fetch = |options: &_| tilewright::hub::decoder_folder(&args.folder, &mut sizes.model, options);

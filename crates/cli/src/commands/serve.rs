@@ -14,6 +14,8 @@ use tilewright::{Generator, GeneratorOptions};
 
 const DEFAULT_ADDRESSES: (&str, &str) = ("127.0.0.1:8000", "127.0.0.1:8001");
 const MOST_COUNT: u64 = 1 << 20;
+/// Protobuf's limit. The server also counts a body's bytes in 32 bits.
+const LARGEST_BODY: u64 = 2 << 30;
 const LONGEST_WAIT: Duration = Duration::from_secs(86_400);
 
 type Named = (String, PathBuf);
@@ -54,7 +56,7 @@ struct LimitArgs {
     #[arg(long, value_name = "N", default_value_t = 256, value_parser = count())]
     max_queue: usize,
     /// The largest request
-    #[arg(long, value_name = "BYTES", default_value = "64M", value_parser = byte_count)]
+    #[arg(long, value_name = "BYTES", default_value = "64M", value_parser = body_size)]
     max_body: u64,
     /// The most working memory of one run
     #[arg(long, value_name = "BYTES", default_value = "4G", value_parser = byte_count)]
@@ -75,6 +77,10 @@ struct LimitArgs {
 
 fn count() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=MOST_COUNT)
+}
+
+fn body_size(text: &str) -> Result<u64, String> {
+    Some(byte_count(text)?).filter(|bytes| *bytes <= LARGEST_BODY).ok_or("expected at most 2G".into())
 }
 
 fn wait(text: &str) -> Result<Duration, String> {
@@ -144,6 +150,7 @@ fn add_engine(args: &Args, server: &mut Server, name: &str, path: &Path) -> Outc
 }
 
 fn add_generator(args: &Args, server: &mut Server, name: &str, folder: &Path) -> Outcome<String> {
+    args.shared.refuse_calibration("generation")?;
     let (options, mut sizes) = (args.shared.options()?, GeneratorOptions::default());
     Goal::new(&options)?.require_device(&options)?;
     (sizes.context, sizes.cache_tokens) = (args.limits.context, args.limits.cache_tokens);
