@@ -8,7 +8,7 @@ use crate::work::{detached, lock};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Mutex, RwLock};
 use tensor::{Form, Parameter};
 use tilewright::{DeviceContext, Dim, Port, Value};
 
@@ -20,11 +20,13 @@ pub struct Engine {
     engine: tilewright::Engine,
     /// Those that no thread is putting a run on.
     device_contexts: Mutex<Vec<DeviceContext>>,
+    /// Shared by the threads that have taken a context, so that `synchronize` can wait until it sees them all.
+    enqueuing: RwLock<()>,
 }
 
 impl Engine {
     pub fn new(engine: tilewright::Engine) -> Self {
-        Self { engine, device_contexts: Mutex::default() }
+        Self { engine, device_contexts: Mutex::default(), enqueuing: RwLock::default() }
     }
 }
 
@@ -95,6 +97,7 @@ impl Engine {
     ) -> PyResult<()> {
         let inputs: Vec<_> = inputs.into_iter().map(|(name, placed)| (name, placed.0)).collect();
         allocating(py, allocate, |allocate| {
+            let _taken = self.enqueuing.read();
             let context = lock(&self.device_contexts).pop();
             let mut context = context.unwrap_or_else(|| self.engine.device_context());
             // SAFETY: the package passes tensors of this device that it holds until the run has finished, or whose
@@ -109,6 +112,7 @@ impl Engine {
 
     fn synchronize(&self, py: Python) -> PyResult<()> {
         detached(py, || {
+            let _all_back = self.enqueuing.write();
             lock(&self.device_contexts).iter_mut().map(DeviceContext::synchronize).fold(Ok(()), Result::and)
         })
     }
