@@ -160,7 +160,7 @@ impl Definition<'_> {
 
     fn size<'d>(&'d self, size: impl Operand<'d, Index<'d>>) -> Result<Expr> {
         let size = self.expr(size.beside(self.index(0)));
-        if size.any_var(&mut |var| !var.is_symbol()) {
+        if size.has_indices() {
             return Err(Error::invalid("a size depends on an axis or on data").help("make it of the inputs' sizes"));
         }
         Ok(size)

@@ -101,8 +101,7 @@ fn absorb_padding(g: &mut Rewriter, value: Value) -> Result<Option<Value>> {
     for (axis, at) in shape::axes(outer).into_iter().enumerate() {
         let before = at - &index[axis];
         let after = &outer[axis] - &inner[axis] - &before;
-        let only_adds =
-            !before.any_var(&mut |var| !var.is_symbol()) && before.is_nonnegative() && after.is_nonnegative();
+        let only_adds = !before.has_indices() && before.is_nonnegative() && after.is_nonnegative();
         match window.get_mut(axis.wrapping_sub(1)) {
             Some(along) if only_adds => along.before = &along.before + before,
             None if before.is(0) && after.is(0) => {}

@@ -31,7 +31,7 @@ fn memory_order(g: &Graph, value: Value) -> (Vec<usize>, usize) {
     let mut places: Vec<_> = (0..rank).map(place).collect();
     let known = places.iter().flatten().count();
     // An axis that is never read takes the place of a source axis that is never stepped along.
-    let mut vacant = (0..index.len()).filter(|&source| !index[source].any_var(&mut |var| !var.is_symbol()));
+    let mut vacant = (0..index.len()).filter(|&source| !index[source].has_indices());
     if index.len() == rank {
         places
             .iter_mut()

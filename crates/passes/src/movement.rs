@@ -43,7 +43,7 @@ fn collapse_chain(g: &mut Rewriter, value: Value) -> Result<Option<Value>> {
 
 /// Whether no axis lies under a division, a minimum or the like.
 fn is_strided(at: &Expr) -> bool {
-    let is_fixed = |expr: &Expr| !expr.any_var(&mut |var| !var.is_symbol());
+    let is_fixed = |expr: &Expr| !expr.has_indices();
     at.terms().iter().flat_map(|term| &term.factors).all(|atom| match atom {
         Atom::Var(_) => true,
         Atom::Apply(_, a, b) => is_fixed(a) && is_fixed(b),

@@ -86,7 +86,7 @@ impl Builder {
     fn may_repeat_nothing(&self, view: Value) -> bool {
         let Op::View(index) = self.op(view) else { return false };
         let sizes = self.shape(self.node(view).operands[0]);
-        index.iter().zip(sizes).any(|(at, size)| size.range().0 < 1 && !at.any_var(&mut |var| !var.is_symbol()))
+        index.iter().zip(sizes).any(|(at, size)| size.range().0 < 1 && !at.has_indices())
     }
 
     /// Computes one element along each axis that all operands repeat.

@@ -155,7 +155,7 @@ impl Mapping {
             let span = strides.last().map(|inner| (inner * &sizes[strides.len() - 1]).round_up(chunk));
             strides.push(if size.is(1) { span.unwrap_or(Expr::ONE) } else { stride });
         }
-        let is_aligned = |number: &Expr| number.is_multiple_of(chunk) && !number.any_var(&mut |var| !var.is_symbol());
+        let is_aligned = |number: &Expr| number.is_multiple_of(chunk) && !number.has_indices();
         let is_stride = |stride: &Expr| is_aligned(stride) && stride.is_nonnegative() && stride.usual() > 0;
         let fits = strides.remove(0).is(1) && is_aligned(&offset) && strides.iter().all(is_stride);
         fits.then_some(Self { array, offset, sizes, strides, layout, axes: Vec::new() })

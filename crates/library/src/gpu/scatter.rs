@@ -38,7 +38,7 @@ impl Axes {
             };
             let is_own = |at: &Expr| {
                 at.linear_in(var).is_some_and(|(base, stride)| {
-                    stride.as_const().is_some_and(|stride| stride != 0) && !base.any_var(&mut |var| !var.is_symbol())
+                    stride.as_const().is_some_and(|stride| stride != 0) && !base.has_indices()
                 })
             };
             if !computed().any(is_own) {

@@ -67,7 +67,7 @@ impl Axes {
     /// The layout that gives this address for each index of the fine axes, if there is one.
     pub fn layout(&self, address: &Expr) -> Option<Layout> {
         let (mut offset, mut fine) = (address.clone(), shape::axes(&self.fine()).into_iter());
-        let is_fixed = |expr: &Expr| !expr.any_var(&mut |var| !var.is_symbol()) && expr.is_nonnegative();
+        let is_fixed = |expr: &Expr| !expr.has_indices() && expr.is_nonnegative();
         let mut strides = Vec::new();
         for run in &self.runs {
             let mut inner: Option<Expr> = None;

@@ -63,7 +63,7 @@ impl Expr {
         if min >= 0 || max < 0 {
             return min >= 0;
         }
-        if self.any_var(&mut |var| !var.is_symbol()) && self.bound(false).proves_nonnegative(depth) {
+        if self.has_indices() && self.bound(false).proves_nonnegative(depth) {
             return true;
         }
         depth > 0 && self.terms().iter().any(|term| self.proves_by_cases(term, depth - 1))
@@ -151,7 +151,7 @@ impl Atom {
         match self {
             Self::Var(var) => var.last(),
             Self::Apply(Function::Mod, _, b) if b.as_const().is_none() && b.range().0 >= 0 => b.upper_bound() - 1,
-            Self::Apply(Function::Div, a, b) if b.range().0 >= 0 && !b.any_var(&mut |var| !var.is_symbol()) => {
+            Self::Apply(Function::Div, a, b) if b.range().0 >= 0 && !b.has_indices() => {
                 let end = a.upper_bound() + 1;
                 end.exact_div(b).map_or_else(|| (end - 1).floor_div(b), |quotient| quotient - 1)
             }

@@ -113,6 +113,11 @@ impl Expr {
         self.atoms().any(|atom| atom.any_var(test))
     }
 
+    /// Whether it has a variable that is no symbol, such as a loop's index.
+    pub fn has_indices(&self) -> bool {
+        self.any_var(&mut |var| !var.is_symbol())
+    }
+
     pub fn mentions(&self, var: &Var) -> bool {
         self.any_var(&mut |found| found.name() == var.name())
     }
