@@ -57,7 +57,8 @@ impl FromPyObject<'_, '_> for Combined {
     type Error = PyErr;
 
     fn extract(object: Borrowed<PyAny>) -> PyResult<Self> {
-        const BUILT_IN: &[(&str, fn() -> Combine)] =
+        type Make = fn() -> Combine;
+        const BUILT_IN: &[(&str, Make)] =
             &[("sum", Combine::sum), ("product", Combine::product), ("min", Combine::min), ("max", Combine::max)];
         match object.extract::<String>() {
             Ok(name) => Ok(Self(choose("operator", &name, BUILT_IN)?())),

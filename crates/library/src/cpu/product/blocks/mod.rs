@@ -32,6 +32,10 @@ const BYTES_AHEAD: i64 = 3072;
 /// Enough sums to hide the latency of their FMAs.
 const CHAINS: i64 = 8;
 
+/// Takes a panel, a block and that block's number among the rows'. It gives addends for each vector, which together are
+/// the row's product with the bare codes.
+type BlockProducts<'a> = &'a dyn Fn(&Expr, &Expr, &Expr) -> Vec<Vec<Val>>;
+
 #[derive(Clone, Copy)]
 enum Zeros {
     Common(f64),
@@ -224,14 +228,7 @@ impl<'a> Weights<'a> {
         totals
     }
 
-    /// `products` takes a panel, a block and that block's number among the rows'. It gives addends for each vector,
-    /// which together are the row's product with the bare codes.
-    fn stream_with(
-        &self,
-        panels: &(Expr, Expr),
-        totals: Array,
-        products: &dyn Fn(&Expr, &Expr, &Expr) -> Vec<Vec<Val>>,
-    ) {
+    fn stream_with(&self, panels: &(Expr, Expr), totals: Array, products: BlockProducts) {
         let (k, rows, blocks) = (self.core.k, self.product.row_count(), self.depth / self.size);
         k.range(&panels.0, &panels.1, |panel| {
             k.repeat(rows.at_most(FEW_ROWS), |row| {
