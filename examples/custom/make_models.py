@@ -41,6 +41,15 @@ def window() -> onnx.ModelProto:
     return helper.make_model(graph, ir_version=8, opset_imports=OPSETS)
 
 
+def weighted() -> onnx.ModelProto:
+    """The same operator before a product with weights, which can be quantised."""
+    model = window()
+    model.graph.initializer.append(helper.make_tensor("w", TensorProto.FLOAT, [3, 2], range(6)))
+    model.graph.node.append(helper.make_node("MatMul", ["sums", "w"], ["y"]))
+    model.graph.output[0].name = "y"
+    return model
+
+
 if __name__ == "__main__":
-    for make in (layer, window):
+    for make in (layer, window, weighted):
         onnx.save(make(), Path(__file__).with_name(f"{make.__name__}.onnx"))

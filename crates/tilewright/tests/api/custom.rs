@@ -11,6 +11,7 @@ use tilewright::custom::Operator;
 use tilewright::{DType, Engine, Model, Options, Precision, Target, Tensor};
 
 const WINDOW: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/custom/window.onnx");
+const WEIGHTED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/custom/weighted.onnx");
 
 #[test]
 fn every_step_of_the_tutorial_is_right_and_one_kernel() {
@@ -91,7 +92,7 @@ fn a_new_definition_is_calibrated_anew() {
     options.samples = vec![vec![("x".into(), Tensor::new(&[5], vec![1.0_f32, 0.0, 3.0, 2.0, 5.0]).unwrap())]];
     options.precision = Precision::Int8;
     for (scale, is_new) in [(1.0, true), (2.0, true), (2.0, false)] {
-        Engine::compile(WINDOW, &with(window(scale), &options)).unwrap();
+        Engine::compile(WEIGHTED, &with(window(scale), &options)).unwrap();
         assert_eq!(calibrated.swap(false, Ordering::Relaxed), is_new);
     }
 }
