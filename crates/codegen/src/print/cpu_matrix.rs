@@ -58,12 +58,14 @@ pub(super) fn print(cpu: &Cpu, p: &mut Printer, matrix: &Matrix) -> String {
     }
 }
 
-/// The same on the sums' array, which lets a CPU without the unit test its kernels.
+/// The same with an array for the unit's registers, which lets a CPU without the unit test its kernels.
 fn in_plain_c(p: &mut Printer, matrix: &Matrix) -> String {
     let (sums, rows, words) = (p.address(matrix.sums, &0.into()), p.index(&matrix.rows), matrix.words);
     let (most_rows, columns) = (Matrix::MOST_ROWS, Matrix::COLUMNS);
+    let size = 2 * most_rows * columns;
     match &matrix.action {
-        MatrixAction::Clear => format!("for (int at = 0; at < {}; at++) ({sums})[at] = 0;", 2 * most_rows * columns),
+        MatrixAction::Begin => format!("__typeof__(*({sums})) in_unit[{size}];"),
+        MatrixAction::Clear => format!("for (int at = 0; at < {size}; at++) in_unit[at] = 0;"),
         MatrixAction::Add { left, bands, row_stride, right, first } => {
             let (count, weights) = (WORD_BYTES / right.dtype.size() as i64, p.address(*right, first));
             let factor = |element: String, is_left| match (right.dtype, is_left) {
@@ -78,7 +80,7 @@ fn in_plain_c(p: &mut Printer, matrix: &Matrix) -> String {
                 let column = format!("({weights}))[(step / {count} * {columns} + column) * {count} + step % {count}]");
                 format!(
                     "for (int row = 0; row < {rows}; row++) for (int step = 0; step < {}; step++) \
-                     for (int column = 0; column < {columns}; column++) ({sums})[({} + row) * {columns} + column] += {} * {}; ",
+                     for (int column = 0; column < {columns}; column++) in_unit[({} + row) * {columns} + column] += {} * {}; ",
                     words * count,
                     band * most_rows,
                     factor(row, true),
@@ -87,6 +89,7 @@ fn in_plain_c(p: &mut Printer, matrix: &Matrix) -> String {
             };
             (0..).zip(bands).map(band).collect()
         }
-        _ => String::new(),
+        MatrixAction::Store => format!("for (int at = 0; at < {size}; at++) ({sums})[at] = in_unit[at];"),
+        MatrixAction::End => String::new(),
     }
 }
