@@ -37,8 +37,10 @@ rm -rf "$root/target/pip/wheels"
     count=${GIT_CONFIG_COUNT:-0}
     export GIT_CONFIG_COUNT=$((count + 1)) "GIT_CONFIG_KEY_$count=core.hooksPath" "GIT_CONFIG_VALUE_$count=$clean/hooks"
     install_and_run from-git "git+file://$root@$revision"
+    # This comes from pip's cache.
+    "$python" -m pip wheel -q --no-deps --cache-dir "$root/target/pip" -w wheels "git+file://$root@$revision"
 )
-wheel=$(echo "$clean"/target/wheels/tilewright-*-abi3-*.whl)
+wheel=$(echo "$clean"/wheels/tilewright-*-abi3-*.whl)
 install_and_run from-wheel "$wheel"
 
 # PyPI's PyTorch would bring gigabytes of CUDA.
