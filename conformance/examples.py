@@ -90,7 +90,7 @@ def missing_from_manual(page: Path) -> list[str]:
 def stale_words(command: str) -> list[str]:
     """The files of the repository that a command names in vain, and the options that its script lacks."""
     words = command.partition("#")[0].split()
-    paths = [word for word in words if re.match(r"(bench|conformance|crates|fuzz|\.ci)/", word)]
+    paths = [word for word in words if re.match(r"(?!bench/work/)(bench|conformance|crates|fuzz|\.ci)/", word)]
     stale = [path for path in paths if not (ROOT / path).exists()]
     if not stale and paths and re.fullmatch(r"(bench|conformance)/\w+(\.py)?", paths[0]):
         source = "".join(script.read_text() for script in (ROOT / paths[0]).parent.rglob("*.py"))
