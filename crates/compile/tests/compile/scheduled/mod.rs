@@ -174,7 +174,7 @@ fn threads_share_a_reduction_at_each_width_of_subgroup() {
         model.add("product", &product, &call, target, true).unwrap();
         let lowered = model.lower(target);
         let shuffles = |stmt: &Stmt| matches!(stmt, Stmt::Gpu(Instruction::Shuffle { .. }));
-        assert_eq!(Stmt::any(&lowered.kernels[0].ir.body, &shuffles), gpu.subgroup.is_some());
+        assert_eq!(lowered.kernels.iter().any(|kernel| Stmt::any(&kernel.ir.body, &shuffles)), gpu.subgroup.is_some());
         model.check(|inputs| simulate(&lowered, &gpu, inputs));
     }
 }
