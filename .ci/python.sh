@@ -49,5 +49,5 @@ install_and_run from-wheel "$wheel"
 pip="$full/bin/python -m pip --disable-pip-version-check -q"
 $pip uninstall -y tilewright 2>/dev/null
 $pip install --no-compile -c "$root/.ci/requirements.txt" "$wheel[cuda,torch]" mypy onnxruntime pytest transformers==4.57.6
-"$full/bin/python" -m pytest -q -p no:cacheprovider "$root/crates/python/tests" --ignore-glob '*_on_card.py'
+"$full/bin/python" -m pytest -q -p no:cacheprovider "$root/crates/python/tests" --ignore-glob "$root/*_on_card.py"
 "$full/bin/python" "$root/conformance/backend_tests.py" --sample 1 --every 3
