@@ -64,15 +64,38 @@ impl Words {
         with_last(&index[..index.len() - 1], &(&index[index.len() - 1] * self.count() + at.into()))
     }
 
-    fn narrow(&self, core: &Core, product: &Product, index: &[Expr], lanes: &Lanes) -> Val {
-        let (site, dtype) = (core.site, self.factors[0]);
+    /// Factors that lie in memory, in no wider a type.
+    fn stored(&self, core: &Core, product: &Product, index: &[Expr], lanes: &Lanes) -> Option<Val> {
+        let dtype = self.factors[0];
         let source = codes_behind(core.graph, product.left).map_or(product.dtype, |codes| core.graph.dtype(codes));
         let is_plain =
             source.bits() >= 8 && source.size() <= dtype.size() && core.graph.as_scalar(product.left).is_none();
-        match is_plain.then(|| site.locate_as(product.left, source, index)).flatten() {
-            Some((array, address)) => lanes.load(core.k, array, &address).cast(dtype),
-            None => convert::encode(core.k, dtype, &site.load(product.left, index, lanes).cast(dtype.computed_as())),
+        let (array, address) = is_plain.then(|| core.site.locate_as(product.left, source, index))??;
+        Some(lanes.load(core.k, array, &address).cast(dtype))
+    }
+
+    fn narrow(&self, core: &Core, product: &Product, index: &[Expr], lanes: &Lanes) -> Val {
+        self.stored(core, product, index, lanes).unwrap_or_else(|| {
+            let dtype = self.factors[0];
+            convert::encode(core.k, dtype, &core.site.load(product.left, index, lanes).cast(dtype.computed_as()))
+        })
+    }
+
+    /// Computes the factors a register at a time, since C compilers compare longer vectors lane by lane.
+    fn computed(&self, core: &Core, product: &Product, index: &[Expr], wide: &Lanes) -> Val {
+        let (k, count) = (core.k, wide.count / self.count());
+        let part = |at: usize| {
+            // A part with no active lane repeats the last factor.
+            let start = (wide.active_count() - 1).at_most(at * count);
+            let lanes = Lanes::new(k, count).first(&(wide.active_count() - &start));
+            let index: Vec<_> = index.iter().map(|axis| axis.with(&wide.var, &start + &lanes.var)).collect();
+            k.keep(self.narrow(core, product, &index, &lanes).splat(count))
+        };
+        let mut parts: Vec<_> = (0..self.count()).map(part).collect();
+        while parts.len() > 1 {
+            parts = parts.chunks(2).map(|pair| k.keep(pair[0].shuffle(&pair[1], 0..2 * pair[0].lanes()))).collect();
         }
+        parts.remove(0)
     }
 }
 
@@ -96,7 +119,11 @@ pub(super) fn load_left(core: &Core, product: &Product, index: &[Expr], lanes: &
         let active = lanes.active.as_ref().map(|active| active * count);
         let wide = Lanes { active, ..Lanes::new(core.k, lanes.count * count) };
         let index = words.factor(&with_last(outer, &first), &wide.var);
-        return words.narrow(core, product, &index, &wide).splat(wide.count).bitcast(summed);
+        let factors = words.stored(core, product, &index, &wide).unwrap_or_else(|| match lanes.count {
+            1 => words.narrow(core, product, &index, &wide),
+            _ => words.computed(core, product, &index, &wide),
+        });
+        return factors.splat(wide.count).bitcast(summed);
     }
     let bits = 32 / count as i64;
     let part = |at: usize| {
