@@ -21,17 +21,23 @@ const ATTEMPTS: usize = 6;
 const TIMING: Duration = Duration::from_secs(1);
 /// A layer must gain this share of its time, which is beyond the noise of its timings.
 const LEAST_GAIN: f64 = 0.04;
-/// Room for inputs that are worse than every sample: deviations above the mean, and a factor above the worst.
-const DEVIATIONS: f64 = 3.5;
-const MARGIN: f64 = 1.1;
+/// The bound should hold for all but one in so many inputs.
+const RARITY: f64 = 1000.0;
+/// Even where all samples agree, a rare input can have twice their error.
+const LEAST_MARGIN: f64 = 2.0;
+/// A few samples say too little about the tail for more.
+const STEEPEST_TAIL: f64 = 2.0;
 /// The squared relative error of weights in bytes, for the usual bell of values.
 const WEIGHT_NOISE: f64 = 1e-4;
 
-/// What the error on other inputs is unlikely to exceed.
+/// What the error on other inputs is unlikely to exceed. It takes their tail for a power law through the median and the
+/// worst of the samples.
 fn expected_worst(errors: &[f64]) -> f64 {
-    let mean = errors.iter().sum::<f64>() / errors.len() as f64;
-    let variance = errors.iter().map(|error| (error - mean).powi(2)).sum::<f64>() / (errors.len() - 1).max(1) as f64;
-    (MARGIN * worst(errors)).max(mean + DEVIATIONS * variance.sqrt())
+    let (mut sorted, count, worst) = (errors.to_vec(), errors.len() as f64, worst(errors));
+    sorted.sort_by(f64::total_cmp);
+    let spread = worst / sorted[errors.len() / 2].max(f64::MIN_POSITIVE);
+    let power = ((RARITY / count).ln() / (count / 2.0).max(2.0).ln()).clamp(0.0, STEEPEST_TAIL);
+    worst * spread.powf(power).max(LEAST_MARGIN)
 }
 
 fn mean_square(errors: &[f64]) -> f64 {
@@ -99,7 +105,7 @@ impl Climb<'_> {
         moves.iter().for_each(|step| predicted.push(predicted[predicted.len() - 1] + step.squared_error));
 
         // `kept` are the lengths known to hold, and `beyond` the least known not to.
-        let (mut kept, mut beyond, mut allowed) = (vec![0], moves.len() + 1, (self.bound / 1.5).powi(2));
+        let (mut kept, mut beyond, mut allowed) = (vec![0], moves.len() + 1, (self.bound / 3.0).powi(2));
         for attempt in 0..ATTEMPTS {
             let longest = kept[kept.len() - 1];
             if longest + 1 == beyond {
@@ -156,7 +162,7 @@ impl Climb<'_> {
         };
         let (whole, gaining) =
             (added(&mut all)?, Vec::from_iter((0..list.len()).filter(|&kin| saved_seconds[kin] > 0.0)));
-        let is_harmless = whole + floor < (self.bound / 3.0).powi(2);
+        let is_harmless = whole + floor < (self.bound / 6.0).powi(2);
         let mut squared_errors = vec![0.0; list.len()];
         for group in gaining.chunks(gaining.len().div_ceil(if is_harmless { 1 } else { GROUPS }).max(1)) {
             let levels = self.levels(|kin| if group.contains(&kin) { level } else { Level::Plain });
@@ -170,5 +176,19 @@ impl Climb<'_> {
             members().for_each(|layer| squared_errors[layer.kin] += error * self.noise(layer, level) / total);
         }
         Ok(Prospects { level, saved_seconds, squared_errors })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_margin_grows_with_the_spread_of_the_errors() {
+        let with_worst = |worst: f64| expected_worst(&[vec![1.0; 19], vec![worst]].concat()) / worst;
+        assert_eq!([with_worst(1.0), with_worst(1.2)], [LEAST_MARGIN; 2]);
+        assert!((with_worst(10.0) - RARITY / 20.0).abs() < 1e-9);
+        assert_eq!([expected_worst(&[0.0; 4]), expected_worst(&[3.0])], [0.0, 6.0]);
+        assert_eq!(expected_worst(&[1.0, 1.0, f64::INFINITY]), f64::INFINITY);
     }
 }
