@@ -98,8 +98,8 @@ impl Cpu {
     pub const NEON_DOT: Self =
         Self { name: "neondot", features: &["dotprod"], byte_dots: Some(DType::I8), ..Self::NEON };
 
-    /// WebAssembly with SIMD, which only `export` builds for. An x86 host keeps some of its 16 registers to itself.
-    pub const WASM: Self = Self { name: "wasm32", family: "wasm32", vector_registers: 14, ..Self::NEON };
+    /// WebAssembly with SIMD, which only `export` builds for. On x86, V8 spills with more than these of the 16 registers.
+    pub const WASM: Self = Self { name: "wasm32", family: "wasm32", vector_registers: 12, ..Self::NEON };
 
     /// Those that engines are built for, best first within a family.
     pub const ALL: &[Self] = &[

@@ -22,6 +22,8 @@ pub struct Builder {
     pub has_f64: Cell<bool>,
     /// The lanes of the only `f32` vectors that a CPU may cast to `bf16`, or 0.
     pub bf16_lanes: Cell<usize>,
+    /// Whether the C compiler keeps the steps of an unrolled loop in their order.
+    pub keeps_order: Cell<bool>,
 }
 
 /// A local that can be assigned. As a value, it is whatever it holds when that is evaluated.
@@ -51,6 +53,7 @@ impl Default for Builder {
             gpu: RefCell::default(),
             has_f64: Cell::new(true),
             bf16_lanes: Cell::new(0),
+            keeps_order: Cell::new(true),
         }
     }
 }

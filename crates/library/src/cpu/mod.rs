@@ -110,6 +110,7 @@ impl Core<'_> {
     fn generate(job: &Job, cpu: &Cpu, template: impl FnOnce(&Core) -> Result<Summary>) -> Result<Generated> {
         Site::generate(job, |site| {
             site.k.bf16_lanes.set(if cpu.extensions.contains(&"avx512bf16") { cpu.vector_bytes / 4 } else { 0 });
+            site.k.keeps_order.set(*cpu != Cpu::WASM);
             let header = site.k.scratch(DType::I64, plan::SCRATCH_HEADER / 8);
             template(&Core { site, k: &site.k, graph: site.graph, cpu, header })
         })

@@ -37,7 +37,7 @@ impl TileShape {
         let registers = cpu.vector_registers as i64;
         let (usual, most) = (rows.usual().max(1), rows.range().1.max(1));
         let shape = |width: i64| {
-            let fitting = ((registers - 1 - width) / width).min(MAX_ROWS);
+            let fitting = ((registers - 1 - width) / width).clamp(1, MAX_ROWS);
             Self {
                 rows: if most == usual { ceil_div(usual, ceil_div(usual, fitting)) } else { fitting },
                 vectors: width,
@@ -93,7 +93,7 @@ impl fmt::Display for TileShape {
 /// Rows cut into tiles of a full height followed by tiles one row shorter, so that none is much too small.
 pub(super) struct RowTiles {
     rows: Expr,
-    height: i64,
+    pub height: i64,
     pub count: Expr,
     tall: Expr,
 }
@@ -171,6 +171,10 @@ impl<'a> Tile<'a> {
             && depth % UNROLL != 0
         {
             return (0..depth).for_each(|at| step(at.into()));
+        }
+        // For WebAssembly's stack, clang gathers all of a round's steps sum by sum, and their operands then spill.
+        if !k.keeps_order.get() {
+            return k.repeat(depth, step);
         }
         let rounds = depth.floor_div(UNROLL);
         k.repeat(&rounds, |round| {
