@@ -3,6 +3,9 @@
 //! A thread packs a head's keys and values once, and keeps them for its following tasks. A decoder's step has too
 //! few queries to pay for that, and reads them where they lie. A block leaves out the keys that a causal mask or a
 //! sliding window hides from all its queries.
+//!
+//! A CPU that multiplies pairs of `bf16` takes two steps in each word. Any pairing will do that both operands share, so
+//! the steps of a word lie a whole vector or more apart, and no lanes are shuffled.
 
 use super::product::Panels;
 use super::rows::Buffer;
@@ -12,7 +15,7 @@ use super::{Core, ceil_div, share};
 use crate::band::Band;
 use crate::fused::Summary;
 use graph::{Mask, Op, Value};
-use kernel::{Array, Ty, Val};
+use kernel::{Array, Builder, Lanes, Ty, Val};
 use tensor::{DType, Expr, Result, shape};
 
 /// Row tiles in a task: they share each panel of keys while it is in the nearest cache.
@@ -40,13 +43,14 @@ pub(super) fn generate(core: &Core, anchor: Value) -> Result<Summary> {
     let (first, end) =
         (k.keep_within(tiles.start(&tile_range.0), queries), tiles.start(&tile_range.1).at_most(queries));
 
-    // The extra vector keeps rows from sharing cache sets.
-    let score_stride = length.round_up(tile.vectors * lanes) + lanes;
+    let in_words = graph.dtype(anchor) == DType::BF16 && core.cpu.has_bf16_dots && depth.is_multiple_of(2);
+    // An extra vector keeps rows from sharing cache sets. Words end in two vectors of zeros.
+    let score_stride = length.round_up(tile.vectors * lanes) + if in_words { 3 * lanes } else { lanes };
     let [packed_queries, scores, factors] =
         [depth, &score_stride, &Expr::ONE].map(|row| k.scratch(dtype, row * (TILES_PER_TASK * tile.rows)));
     let (mask, sizes) = (mask.first().copied(), Sizes { length, depth, width });
     let scratch = Scratch { packed_queries, scores, score_stride, factors };
-    let task = Task { core, attention, keys, values, mask, dtype, sizes, head, first, end, scratch };
+    let task = Task { core, attention, keys, values, mask, dtype, in_words, sizes, head, first, end, scratch };
     k.range(&task.first, &task.end, |row| {
         core.for_vectors(dtype, depth, |lanes, step| {
             let query = core.site.load(q, &task.index(&row, step), lanes);
@@ -69,6 +73,7 @@ struct Task<'a> {
     values: Value,
     mask: Option<Value>,
     dtype: DType,
+    in_words: bool,
     sizes: Sizes<'a>,
     head: Vec<Expr>,
     first: Expr,
@@ -106,6 +111,12 @@ struct Packed<'a> {
 /// Takes a row, a panel, a vector of that panel and its sum.
 type Finish<'a> = &'a dyn Fn(&Expr, &Expr, usize, &Val);
 
+/// Rounds each lane of two vectors to `bf16`, and joins them in the bits of an `f32`.
+fn words(k: &Builder, [low, high]: [Val; 2]) -> Val {
+    let [low, high] = [low, high].map(|x| k.keep(x.bitcast(DType::U32) + 0x8000_i64));
+    k.keep((low >> 16_i64 | high & 0xffff_0000_i64).bitcast(DType::F32))
+}
+
 impl Task<'_> {
     fn index(&self, row: &Expr, column: &Expr) -> Vec<Expr> {
         [&self.head[..], &[row.clone(), column.clone()]].concat()
@@ -115,9 +126,10 @@ impl Task<'_> {
         (row - &self.first) * &self.scratch.score_stride
     }
 
-    /// The first key that any of the task's queries may see, which starts a vector, and the number of keys from there.
+    /// The first key that any of the task's queries may see, which starts a vector of steps, and the number of keys from there.
     fn seen_keys(&self, band: &Band, most_queries: i64) -> (Expr, Expr) {
-        let (k, length, lanes) = (self.core.k, self.sizes.length, self.core.lane_count(self.dtype));
+        let (k, length) = (self.core.k, self.sizes.length);
+        let lanes = self.core.lane_count(self.dtype) * if self.in_words { 2 } else { 1 };
         if !band.is_bounded() {
             return (Expr::ZERO, length.clone());
         }
@@ -161,17 +173,24 @@ impl Task<'_> {
         // Scores must lie in their own columns, so these panels cover whole vectors of keys and never move back.
         let key_panels = Panels::new(core, self.dtype, &length.round_up(vectors * lanes), vectors);
         let value_panels = Panels::new(core, self.dtype, width, vectors);
-        let [packed_keys, packed_values] = [(&key_panels, depth), (&value_panels, length)]
+        let in_steps = |keys: &Expr| if self.in_words { keys.ceil_div(2 * lanes) * lanes } else { keys.clone() };
+        let (key_steps, value_steps) = (&depth.floor_div(if self.in_words { 2 } else { 1 }), &in_steps(length));
+        let [packed_keys, packed_values] = [(&key_panels, key_steps), (&value_panels, value_steps)]
             .map(|(panels, steps)| k.scratch(self.dtype, &panels.count * panels.width() * steps));
         core.unless_cached(0, head_number, || {
             let all = |panels: &Panels| (Expr::ZERO, panels.count.clone());
-            key_panels.copy_transposed(packed_keys, &all(&key_panels), [depth; 2], &|step, key, lanes| {
-                site.load(self.keys, &self.index(&key.at_most(length - 1), step), lanes)
+            key_panels.copy_transposed(packed_keys, &all(&key_panels), [key_steps; 2], &|step, key, lanes| {
+                let load = |step: &Expr| site.load(self.keys, &self.index(&key.at_most(length - 1), step), lanes);
+                match self.in_words {
+                    true => words(k, [step, &(step + key_steps)].map(|step| load(step).splat(lanes.count))),
+                    false => load(step),
+                }
             });
-            value_panels.copy(packed_values, &all(&value_panels), [length; 2], &|key, column, lanes| {
-                site.load(self.values, &self.index(key, column), lanes)
+            value_panels.copy(packed_values, &all(&value_panels), [value_steps; 2], &|step, column, lanes| {
+                self.load_values(step, column, lanes)
             });
         });
+        let queries = if self.in_words { self.query_words(key_steps, tiles.height) } else { packed_queries };
 
         // Multiplies some steps of the block's rows in `left` by a range of the panels in `right`.
         let product = |(left, stride): (Array, &Expr), right: Packed, steps: &(Expr, Expr), finish: Finish| {
@@ -179,7 +198,8 @@ impl Task<'_> {
             k.range(&right.range.0, &right.range.1, |panel| {
                 k.range(&tile_range.0, &tile_range.1, |number| {
                     tiles.with_rows(k, &number, &|rows| {
-                        let sums = Tile::zeroed(k, Ty::new(self.dtype, lanes), rows.len(), vectors);
+                        let mut sums = Tile::zeroed(k, Ty::new(self.dtype, lanes), rows.len(), vectors);
+                        sums.factors = self.in_words.then_some([DType::BF16; 2]);
                         let left =
                             |row: usize, step: &Expr| k.load(left, (&rows[row] - first) * stride + &steps.0 + step, 1);
                         let right = |step: &Expr, vector: usize| {
@@ -196,17 +216,66 @@ impl Task<'_> {
             });
         };
         let range = (seen.0.floor_div(key_panels.width()), (&seen.0 + &seen.1).ceil_div(key_panels.width()));
-        let keys = Packed { array: packed_keys, panels: &key_panels, depth, range };
-        product((packed_queries, depth), keys, &(Expr::ZERO, depth.clone()), &|row, panel, vector, sum| {
+        let keys = Packed { array: packed_keys, panels: &key_panels, depth: key_steps, range };
+        product((queries, key_steps), keys, &(Expr::ZERO, key_steps.clone()), &|row, panel, vector, sum| {
             let address = self.score_start(row) + panel * key_panels.width() + vector as i64 * lanes;
             k.store(scores, address, sum * self.attention.scale);
         });
-        k.range(first, &self.end, |row| self.exponentiate(&row, seen));
+        k.range(first, &self.end, |row| {
+            self.exponentiate(&row, seen);
+            if self.in_words {
+                self.join_scores(&row, seen);
+            }
+        });
         let range = (Expr::ZERO, value_panels.count.clone());
-        let values = Packed { array: packed_values, panels: &value_panels, depth: length, range };
-        product((scores, score_stride), values, seen, &|row, panel, vector, sum| {
+        let values = Packed { array: packed_values, panels: &value_panels, depth: value_steps, range };
+        let steps = (seen.0.floor_div(if self.in_words { 2 } else { 1 }), in_steps(&seen.1));
+        product((scores, score_stride), values, &steps, &|row, panel, vector, sum| {
             let (lanes, column) = value_panels.columns(panel, vector);
             site.store(&self.index(row, &column), &lanes, sum * k.load(factors, row - first, 1));
+        });
+    }
+
+    /// A key's values, or the words of two keys' that lie a vector apart.
+    fn load_values(&self, step: &Expr, column: &Expr, lanes: &Lanes) -> Val {
+        let (k, length, count) = (self.core.k, self.sizes.length, self.core.lane_count(self.dtype));
+        let load = |key: &Expr| self.core.site.load(self.values, &self.index(key, column), lanes);
+        if !self.in_words {
+            return load(step);
+        }
+        let first = k.keep_index(step + step.floor_div(count) * count);
+        // A score of zero would not clear an infinity.
+        let or_zero = |key: Expr| {
+            let values = load(&k.keep_within(key.at_most(length - 1), length)).splat(lanes.count);
+            Val::index_below(key, length).splat(lanes.count).select(&values, 0.0)
+        };
+        words(k, [first.clone(), first + count].map(or_zero))
+    }
+
+    /// Joins the halves of each query.
+    fn query_words(&self, half: &Expr, tile_rows: i64) -> Array {
+        let k = self.core.k;
+        let joined = k.scratch(self.dtype, half * (TILES_PER_TASK * tile_rows));
+        k.range(&self.first, &self.end, |row| {
+            let start = (row - &self.first) * half;
+            self.core.for_vectors(self.dtype, half, |lanes, step| {
+                let load = |at: Expr| lanes.load(k, self.scratch.packed_queries, &(&start * 2 + at)).splat(lanes.count);
+                lanes.store(k, joined, &(&start + step), words(k, [step.clone(), step + half].map(load)));
+            });
+        });
+        joined
+    }
+
+    /// Turns a row's numerators into words where they lie.
+    fn join_scores(&self, row: &Expr, (first_key, length): &(Expr, Expr)) {
+        let (k, scores, lanes) = (self.core.k, self.scratch.scores, self.core.lane_count(self.dtype));
+        let (source, target) = (self.score_start(row) + first_key, self.score_start(row) + first_key.floor_div(2));
+        for offset in [0, lanes] {
+            k.store(scores, &source + length + offset, Val::constant(Ty::new(self.dtype, lanes), 0));
+        }
+        k.repeat(length.ceil_div(2 * lanes), |pair| {
+            let halves = [0, lanes].map(|offset| k.load(scores, &source + &pair * (2 * lanes) + offset, lanes));
+            k.store(scores, &target + pair * lanes, words(k, halves));
         });
     }
 

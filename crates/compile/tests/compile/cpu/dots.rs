@@ -35,6 +35,17 @@ fn words_give_right_answers_on_any_cpu() {
     check(Cpu { byte_dots: Some(DType::U8), has_bf16_dots: true, ..plain }, 4);
 }
 
+#[test]
+fn attention_in_words_gives_right_answers_on_any_cpu() {
+    let cpu = Cpu { has_bf16_dots: true, ..super::native_cpus().next().unwrap() };
+    let launcher = guarded::Launcher::new(cpu);
+    for family in [Family::ATTENTION, Family::BANDED_ATTENTION, Family::HEADS] {
+        let batch = family.batch(DType::BF16, WORK / 8, 0..4);
+        let engine = build(&batch.graph, cpu, 0);
+        batch.check(|inputs| launcher.run(&engine, inputs));
+    }
+}
+
 /// So does the matrix unit, between guard pages.
 fn check_matrix_unit(count: u64) {
     let plain = super::native_cpus().next().unwrap();
