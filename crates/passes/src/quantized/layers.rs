@@ -4,7 +4,7 @@ use super::coded::{Coded, filled, quantize};
 use super::products::Product;
 use crate::fusion::{Fusion, Reading};
 use crate::rebuild::Rebuild;
-use graph::{Binary, Builder, Graph, Op, Reduction, Unary, Value};
+use graph::{Binary, Builder, Graph, Node, Op, Reduction, Type, Unary, Value};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -27,6 +27,8 @@ pub enum Level {
     Shorts,
     /// 8-bit integers, with the activations' ranges taken from samples.
     Bytes,
+    /// `bf16`, the one level of attention.
+    Brain,
 }
 
 /// How a layer is to be computed.
@@ -37,19 +39,36 @@ pub struct Coding {
     ranges: Vec<[f64; 2]>,
 }
 
-/// A product with constant float weights.
+/// A product with constant float weights, or attention.
 pub struct Layer {
     pub name: Arc<str>,
     pub dtype: DType,
     pub flops: i64,
     /// The first layer with the same name, or with the same rows. Such layers share kernels, and so a level.
     pub kin: usize,
+    pub has_weights: bool,
     product: Value,
     /// A convolution's input is quantised for all its readers, and so is stored only once.
     is_shared: bool,
     input: Value,
     /// What else is stored as codes: the input of a pool before it, and a result that waits for a later epilogue.
     others: Vec<Value>,
+}
+
+impl Layer {
+    fn of_attention(g: &Graph, product: Value) -> Option<Self> {
+        let (Op::Attention(_), &[input, keys, ..]) = (g.op(product), g.operands(product)) else { return None };
+        let steps = g.ty(product).element_count() + g.ty(input).element_count();
+        let flops = (steps * &g.shape(keys)[g.rank(keys) - 2] * 2).usual();
+        let (name, dtype, others) = (g.node(product).source.clone(), g.dtype(product), Vec::new());
+        let layer = Self { name, dtype, flops, kin: 0, has_weights: false, product, is_shared: false, input, others };
+        (dtype == DType::F32 && flops > 0).then_some(layer)
+    }
+
+    /// The level, if this layer can take it.
+    pub fn at(&self, level: Level) -> Level {
+        if self.has_weights == (level == Level::Brain) { Level::Plain } else { level }
+    }
 }
 
 /// What samples have shown of a value.
@@ -99,18 +118,20 @@ impl Layers {
                 dtype: g.dtype(product),
                 flops,
                 kin: 0,
+                has_weights,
                 product,
                 is_shared,
                 input,
                 others,
             })
         };
-        let mut list: Vec<_> = g.values().filter_map(layer).collect();
+        let mut list: Vec<_> = g.values().filter_map(|x| layer(x).or_else(|| Layer::of_attention(g, x))).collect();
         let (mut by_name, mut by_rows) = (HashMap::new(), HashMap::new());
         for (position, layer) in list.iter_mut().enumerate() {
-            let sibling = if layer.is_shared { position } else { *by_rows.get(&layer.input).unwrap_or(&position) };
+            let rows = (layer.input, layer.has_weights);
+            let sibling = *by_rows.get(&rows).unwrap_or(&position);
             layer.kin = *by_name.entry(layer.name.clone()).or_insert(sibling);
-            by_rows.entry(layer.input).or_insert(layer.kin);
+            by_rows.entry(rows).or_insert(layer.kin);
         }
         let observed: BTreeSet<_> =
             list.iter().flat_map(|layer| layer.others.iter().chain([&layer.input])).copied().collect();
@@ -166,7 +187,7 @@ impl Layers {
         // With the range of what it gives, a pool can work on the codes.
         let values =
             [&layer.input].into_iter().chain(&layer.others).map(|&value| self.statistics[&value.max(layer.input)]);
-        Coding { level, ranges: values.map(|seen| [seen.least, seen.most]).collect() }
+        Coding { level: layer.at(level), ranges: values.map(|seen| [seen.least, seen.most]).collect() }
     }
 
     /// The graph with a coding for each layer.
@@ -184,7 +205,10 @@ impl Layers {
             match layers.get(&value) {
                 Some(&(layer, coding)) => {
                     let operands = rebuild.operands(value);
-                    let result = self.lower(&mut rebuild.new, layer, coding, [operands[0], operands[1]])?;
+                    let result = match layer.has_weights {
+                        true => self.lower(&mut rebuild.new, layer, coding, [operands[0], operands[1]])?,
+                        false => narrow_attention(&mut rebuild.new, old.node(value), operands.to_vec())?,
+                    };
                     let result = rebuild.new.cast(result, old.dtype(value))?;
                     rebuild.set(value, result);
                 }
@@ -239,6 +263,14 @@ impl Layers {
         let scales = [product.spread(g, 0, left.scale)?, product.spread(g, 1, right.scale)?];
         scales.into_iter().try_fold(sums, |result, scale| g.mul(result, scale))
     }
+}
+
+/// A mask keeps its type.
+fn narrow_attention(g: &mut Builder, node: &Node, mut operands: Vec<Value>) -> Result<Value> {
+    for operand in &mut operands[..3] {
+        *operand = g.cast(*operand, DType::BF16)?;
+    }
+    g.add_node(node.op.clone(), &operands, Type::new(DType::BF16, node.ty.shape.clone()))
 }
 
 fn square_lengths(g: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {

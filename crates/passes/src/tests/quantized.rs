@@ -30,6 +30,23 @@ fn each_level_is_as_close_as_its_digits_allow() {
 }
 
 #[test]
+fn attention_takes_only_its_own_level() {
+    let text = "graph(%q: f32[2, 5, 8], %k: f32[2, 7, 8], %v: f32[2, 7, 4]) {
+        %y: f32[2, 5, 4] = attention %q, %k, %v scale 0.25
+        return %y
+    }";
+    let (graph, mut layers) = (parse(text), Layers::new(parse(text)));
+    let inputs = sample_inputs(&graph);
+    layers.observe(&graph::interpret(&layers.probe().unwrap(), &inputs).unwrap()[0]);
+    for (level, dtype) in [(Level::Bytes, DType::F32), (Level::Brain, DType::BF16)] {
+        let lowered = layers.lowered(&[layers.coding(&layers.list[0], level)]).unwrap();
+        let attention = lowered.values().find(|&value| matches!(lowered.op(value), Op::Attention(_))).unwrap();
+        assert_eq!(lowered.dtype(attention), dtype);
+        assert_agree(&graph, &lowered, &inputs, 2e-2);
+    }
+}
+
+#[test]
 fn only_large_weights_become_nibbles() {
     let graph = parse(LAYERS);
     let rounded = keep_blocks(&weights_to_nibbles(&graph).unwrap()).unwrap();

@@ -59,7 +59,7 @@ impl<'a> Bench<'a> {
         let (mut samples, aside): (Vec<_>, Vec<_>) =
             samples.iter().enumerate().partition(|(at, _)| (at + 1) % SET_ASIDE_EVERY != 0);
         let (calibrating, layers) = (samples.len(), Layers::new(passes::optimize(graph)?));
-        if layers.list.is_empty() {
+        if !layers.list.iter().any(|layer| layer.has_weights) {
             return Err(Error::unsupported(
                 "the model has no matrix product or convolution with float weights outside control flow",
             )

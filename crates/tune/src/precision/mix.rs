@@ -19,7 +19,7 @@ pub struct Mix {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PrecisionReport {
-    /// Each product with weights, in order.
+    /// Each product with weights and each attention, in order.
     pub layers: Vec<LayerPrecision>,
     /// How many samples the choice rests on, and the greatest relative error of an output on one of them.
     pub calibration: (usize, f64),
@@ -46,9 +46,10 @@ impl Mix {
         let pairs = || layers.list.iter().zip(levels);
         let codings = pairs().map(|(layer, &level)| (layer.name.to_string(), layers.coding(layer, level))).collect();
         let described = pairs().map(|(layer, level)| {
-            let dtype = match level {
+            let dtype = match layer.at(*level) {
                 Level::Plain => narrow.filter(|_| layer.dtype == DType::F32).unwrap_or(layer.dtype),
                 Level::Half => DType::F16,
+                Level::Brain => DType::BF16,
                 Level::Shorts => DType::I16,
                 Level::Bytes => DType::I8,
             };

@@ -50,7 +50,8 @@ fn ladders(target: &Target) -> Vec<(Option<DType>, Vec<Level>)> {
         Target::Cpu(cpu) => {
             let bytes = Vec::from_iter(cpu.byte_dots.map(|_| Level::Bytes));
             let narrow = cpu.has_bf16_dots.then(|| (Some(DType::BF16), bytes.clone()));
-            narrow.into_iter().chain([(None, [&[Level::Shorts], &bytes[..]].concat())]).collect()
+            let attention = Vec::from_iter(cpu.has_bf16_dots.then_some(Level::Brain));
+            narrow.into_iter().chain([(None, [vec![Level::Shorts], attention, bytes].concat())]).collect()
         }
         _ => vec![(Some(DType::F16), vec![Level::Bytes]), (None, vec![Level::Half, Level::Bytes])],
     }
@@ -156,7 +157,11 @@ impl Climb<'_> {
         let (bench, list) = (self.bench, &self.bench.layers.list);
         let mut all = bench.mixed(&self.levels(|_| level), self.narrow, Purpose::TimingKernels)?;
         let timed = all.ratios(start, bench.first(), TIMING)?.into_iter().zip(start.seconds(bench.first())?);
-        let saved_seconds: Vec<_> = timed.map(|(ratio, seconds)| seconds * (1.0 - ratio - LEAST_GAIN)).collect();
+        let saved = |((ratio, seconds), layer): ((f64, f64), &Layer)| match layer.at(level) {
+            Level::Plain => 0.0,
+            _ => seconds * (1.0 - ratio - LEAST_GAIN),
+        };
+        let saved_seconds: Vec<_> = timed.zip(list).map(saved).collect();
         let added = |trial: &mut Trial| {
             bench.errors(trial, 0..self.few()).map(|errors| (mean_square(&errors) - floor).max(0.0))
         };
