@@ -45,8 +45,8 @@ pub fn pipeline<'a>(target: &'a Target, narrow: Option<DType>, choices: &'a Choi
     }
     add("integers", Box::new(move |graph| keep_integers(graph, bytes_of(target))));
     if let Some(narrow) = narrow {
-        let widen = |graph| if target.gpu().is_none() { passes::widen_residual_stream(&graph) } else { Ok(graph) };
-        add("precision", Box::new(move |graph| lower_precision(graph, narrow).and_then(widen)));
+        let lower = if target.gpu().is_some() { lower_precision } else { passes::lower_precision_around_residuals };
+        add("precision", Box::new(move |graph| lower(graph, narrow)));
     }
     add("blocks", Box::new(keep_blocks));
     if target.gpu().is_some() {

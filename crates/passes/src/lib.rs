@@ -23,8 +23,7 @@ mod tests;
 
 pub use align::align_channels;
 pub use merge::{Family, Merge, families, merge_siblings};
-pub use precision::lower_precision;
-pub use residual::widen_residual_stream;
+pub use precision::{lower_precision, lower_precision_around_residuals};
 pub use shard::shard;
 pub use sort::expand_sorts;
 

@@ -6,6 +6,7 @@
 
 use crate::quantized::rounding;
 use crate::rebuild::{Rebuild, map_subgraphs};
+use crate::residual::residual_stream;
 use graph::{Binary, Graph, Op, Reduction, Type, Unary, Value};
 use std::collections::HashSet;
 use tensor::{DType, Error, Result};
@@ -33,12 +34,22 @@ enum Kind {
 
 /// Computes the graph's `f32` parts in `to` where that is safe. Inputs and outputs keep their types.
 pub fn lower_precision(graph: &Graph, to: DType) -> Result<Graph> {
+    lower_graph(graph, to, false)
+}
+
+/// Leaves residual streams and their norms in `f32`. That suits a CPU, whose products round what they copy.
+pub fn lower_precision_around_residuals(graph: &Graph, to: DType) -> Result<Graph> {
+    lower_graph(graph, to, true)
+}
+
+fn lower_graph(graph: &Graph, to: DType, keeps_stream: bool) -> Result<Graph> {
     if !matches!(to, DType::F16 | DType::BF16) {
         return Err(Error::invalid(format!("cannot lower the precision to {to}")).help("choose f16 or bf16"));
     }
     let (rebuild, constants) = (Rebuild::new(graph), graph::constant_values(graph));
     let rounded = graph.values().filter_map(|codes| Some(rounding(graph, codes)?.steps)).collect();
-    let mut lowering = Lowering { old: graph, rebuild, to, kinds: vec![None; constants.len()], constants, rounded };
+    let (kinds, stream) = (vec![None; constants.len()], keeps_stream.then(|| residual_stream(graph)));
+    let mut lowering = Lowering { old: graph, rebuild, to, kinds, constants, rounded, stream };
     for value in graph.values() {
         lowering.lower(value)?;
     }
@@ -59,6 +70,7 @@ struct Lowering<'a> {
     kinds: Vec<Option<Kind>>,
     /// What is rounded to codes, and needs more digits than they have.
     rounded: HashSet<Value>,
+    stream: Option<Vec<bool>>,
 }
 
 /// Whether integers come from a product, less what zero points add to it.
@@ -72,9 +84,10 @@ fn is_sum_of_codes(g: &Graph, value: Value) -> bool {
 impl Lowering<'_> {
     fn lower(&mut self, value: Value) -> Result<()> {
         let (old, to) = (self.old, self.to);
-        let node = old.node(value);
+        let (node, keeps_stream) = (old.node(value), self.stream.is_some());
+        let lower_subgraph = &|subgraph: &Graph| lower_graph(subgraph, to, keeps_stream);
         if self.constants[old.behind_views(value).index()] {
-            return self.rebuild.copy(value, &|subgraph| lower_precision(subgraph, to)).map(drop);
+            return self.rebuild.copy(value, lower_subgraph).map(drop);
         }
         let (is_narrow, kind) = self.decide(value)?;
         self.kinds[value.index()] = Some(kind);
@@ -92,7 +105,7 @@ impl Lowering<'_> {
             });
         }
         let ty = Type::new(if is_narrow { to } else { node.ty.dtype }, node.ty.shape.clone());
-        let op = map_subgraphs(&node.op, &|subgraph| lower_precision(subgraph, to))?;
+        let op = map_subgraphs(&node.op, lower_subgraph)?;
         let lowered = self.rebuild.new.add_node(op, &operands, ty)?;
         self.rebuild.set(value, lowered);
         Ok(())
@@ -153,7 +166,8 @@ impl Lowering<'_> {
             Op::Gather(_) if joined == Kind::Moderate && self.is_large_table(node.operands[0]) => Kind::Narrow,
             _ => joined,
         };
-        Ok((kind == Kind::Narrow, kind))
+        let is_kept = self.stream.as_ref().is_some_and(|stream| stream[value.index()]);
+        Ok(if is_kept && kind == Kind::Narrow { (false, Kind::Moderate) } else { (kind == Kind::Narrow, kind) })
     }
 
     fn is_large_table(&self, value: Value) -> bool {

@@ -15,28 +15,19 @@ enum Part {
 }
 
 pub(crate) fn widen_residuals(graph: &Graph) -> Result<Graph> {
-    widen(graph, false)
-}
-
-/// Also keeps a norm's result in `f32` for the next sum. That suits a CPU, whose products round what they copy.
-pub fn widen_residual_stream(graph: &Graph) -> Result<Graph> {
-    widen(graph, true)
-}
-
-fn widen(graph: &Graph, keeps_norms: bool) -> Result<Graph> {
-    let parts = parts(graph);
+    let parts = parts(graph, &[DType::F16, DType::BF16]);
     let mut rebuild = Rebuild::new(graph);
     let mut wide: Vec<Option<Value>> = vec![None; parts.len()];
     for value in graph.values() {
         let part = parts[value.index()];
         if part == Part::Other {
-            rebuild.copy(value, &|subgraph| widen(subgraph, keeps_norms))?;
+            rebuild.copy(value, &widen_residuals)?;
             continue;
         }
         rebuild.attribute_to(value);
         let mut operands = Vec::new();
         for &operand in graph.operands(value) {
-            let is_stored = !keeps_norms && part == Part::Sum && parts[operand.index()] == Part::Norm;
+            let is_stored = part == Part::Sum && parts[operand.index()] == Part::Norm;
             let source = wide[operand.index()].filter(|_| !is_stored).unwrap_or_else(|| rebuild.get(operand));
             operands.push(rebuild.new.cast(source, DType::F32)?);
         }
@@ -49,12 +40,17 @@ fn widen(graph: &Graph, keeps_norms: bool) -> Result<Graph> {
     Ok(rebuild.finish())
 }
 
-fn parts(graph: &Graph) -> Vec<Part> {
+/// For each value, whether it is such a sum in `f32`, or its norm.
+pub(crate) fn residual_stream(graph: &Graph) -> Vec<bool> {
+    parts(graph, &[DType::F32]).into_iter().map(|part| part != Part::Other).collect()
+}
+
+fn parts(graph: &Graph, dtypes: &[DType]) -> Vec<Part> {
     let (constants, mut parts) = (graph::constant_values(graph), vec![Part::Other; graph.values().len()]);
     let is_sum = |value: Value| *graph.op(value) == Op::Binary(Binary::Add) && !constants[value.index()];
     let is_weight = |value: Value| constants[graph.behind_views(value).index()];
-    let halves = || graph.values().filter(|&value| matches!(graph.dtype(value), DType::F16 | DType::BF16));
-    for value in halves() {
+    let floats = || graph.values().filter(|&value| dtypes.contains(&graph.dtype(value)));
+    for value in floats() {
         let scales = |norm: Value, weight: Value| parts[norm.index()] == Part::Norm && is_weight(weight);
         let is_norm = match (graph.op(value), graph.operands(value)) {
             (Op::Normalize { .. }, &[x]) => is_sum(x),
@@ -65,7 +61,7 @@ fn parts(graph: &Graph) -> Vec<Part> {
             parts[value.index()] = Part::Norm;
         }
     }
-    for value in halves().rev() {
+    for value in floats().rev() {
         let part = parts[value.index()];
         if part == Part::Sum || part == Part::Norm && matches!(graph.op(value), Op::Normalize { .. }) {
             for &operand in graph.operands(value) {

@@ -88,3 +88,16 @@ fn fully_masked_rows_behave_as_before() {
         assert_agree(&graph, &crate::lower_precision(&lowered, dtype).unwrap(), &inputs, 1e-2);
     }
 }
+
+#[test]
+fn a_residual_stream_may_keep_its_weights_wide() {
+    check_pass(
+        |graph| crate::lower_precision_around_residuals(graph, DType::BF16),
+        3e-2,
+        "graph(%x: f32[2, 4], %W: f32[4, 4], %Scale: f32[4]) {
+            %a = matmul %x, %W  %b = matmul %a, %W  %sum = add %a, %b  %n = normalize %sum centered epsilon 1e-5
+            %scaled = mul %n, %Scale  %y = matmul %scaled, %W
+            return %y }",
+        expect![[""]],
+    );
+}
