@@ -95,9 +95,22 @@ fn a_residual_stream_may_keep_its_weights_wide() {
         |graph| crate::lower_precision_around_residuals(graph, DType::BF16),
         3e-2,
         "graph(%x: f32[2, 4], %W: f32[4, 4], %Scale: f32[4]) {
-            %a = matmul %x, %W  %b = matmul %a, %W  %sum = add %a, %b  %n = normalize %sum centered epsilon 1e-5
+            %a = matmul %x, %W  %b = matmul %a, %W  %sum = add %a, %b  %n: f32[2, 4] = normalize %sum centered epsilon 1e-5
             %scaled = mul %n, %Scale  %y = matmul %scaled, %W
             return %y }",
-        expect![[""]],
+        expect![[r#"
+            %2: bf16[2, 4] = cast %x
+            %4: bf16[2, 4] = matmul %2, %3
+            %5: bf16[2, 4] = matmul %4, %3
+            %6: f32[2, 4] = cast %4
+            %7: f32[2, 4] = cast %5
+            %8: f32[2, 4] = add %6, %7
+            %9: f32[2, 4] = normalize %8 centered epsilon 1e-5
+            %11: f32[2, 4] = mul %9, %10
+            %12: bf16[2, 4] = cast %11
+            %13: bf16[2, 4] = matmul %12, %3
+            %14: f32[2, 4] = cast %13
+            return %14
+        "#]],
     );
 }
