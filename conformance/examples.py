@@ -50,9 +50,10 @@ FILES_OF_PAGES = {
 
 # Commands that are not run. The files that they name must exist, and a script must know their options.
 NOT_RUN = {
-    r"(pip|cargo) install |curl |optimum-cli ": "installs or downloads",
+    r"(pip|cargo|npm) install |curl |optimum-cli ": "installs or downloads",
     r"cargo (test|build)(?!.*&&)|\. \.ci/|python conformance/node_tests": "is a step of .ci/run",
-    r"(cargo build && )?(python3? )?(bench|conformance|fuzz)/|cargo fuzz |nvcc |cargo run --release ": "takes minutes",
+    r"(cargo build && )?(python3? )?(bench|conformance|fuzz)/|cargo fuzz |nvcc ": "takes minutes",
+    r"cargo run --release |node web/speed": "takes minutes",
 }
 # What makes the others quick.
 SHORTER = {
