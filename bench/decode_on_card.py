@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Make a Llama-shaped model of 1.2 billion seeded f16 weights, and time its decoding on an NVIDIA card.
 
 It needs PyTorch with CUDA, which makes the weights, checks every token and measures the card's copy bandwidth.

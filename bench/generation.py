@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Check greedy generation against `transformers`, and time it beside ONNX Runtime and llama.cpp.
 
 It needs the packages of `bench/run` and of the zoo, and for llama.cpp also `gguf`.

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Measure a lower precision's error on inputs that it has not seen, and its speed beside float32.
 
 In bf16, OpenVINO's bf16 stands beside it, on a CPU that has it. It needs the packages of `bench/run` and of the zoo.

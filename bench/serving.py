@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Load `tilewright serve` with MiniLM on loopback, check every reply, and compare its work with `tilewright bench`'s.
 
 Both run one engine file on one thread, and are compared by rows per second of CPU time, the server's network threads
