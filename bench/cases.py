@@ -44,6 +44,10 @@ class Case:
         expected = [tensor(f"output_{k}.pb") for k in range(len(graph.output))]
         return Case(model, data, feed, expected, fixed, dynamic=any(dim.dim_value != size for dim, size in dims))
 
+    def shape_options(self) -> list[str]:
+        """Return the options that fix Tilewright's shapes at the data set's."""
+        return [f"--shape={name}={'x'.join(map(str, shape))}" for name, shape in self.fixed.inputs.items() if shape]
+
     def error(self, outputs: list[Array]) -> float:
         """Return the largest |got - want| / |want| of any output, which is infinite for a wrong shape or a NaN."""
         if [(a.shape, a.dtype) for a in outputs] != [(a.shape, a.dtype) for a in self.expected]:

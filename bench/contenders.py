@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Protocol
 
 import numpy as np
@@ -15,13 +16,12 @@ import numpy as np
 from cases import Case
 from paced import Paced, launch
 from peers import Array, Infer
-
-BURST_MS = 120
+from turns import BURST_MS
 
 
 class Contender(Protocol):
-    def burst(self) -> list[float]:
-        """Discard one run, then return the milliseconds of each run within BURST_MS, and of at least one."""
+    def burst(self) -> float:
+        """Discard one run, then return the median milliseconds of those within BURST_MS, and of at least one."""
 
     def outputs(self) -> list[Array]: ...
 
@@ -31,14 +31,14 @@ class Peer:
     infer: Infer
     case: Case
 
-    def burst(self) -> list[float]:
+    def burst(self) -> float:
         self.infer(self.case.feed)
         times: list[float] = []
         while sum(times) < BURST_MS:
             started = time.perf_counter()
             self.infer(self.case.feed)
             times.append((time.perf_counter() - started) * 1e3)
-        return times
+        return median(times)
 
     def outputs(self) -> list[Array]:
         return self.infer(self.case.feed)
@@ -50,9 +50,6 @@ class Tilewright(Paced):
     def start(binary: Path, model: Path, case: Case, options: Sequence[str]) -> Iterator[Tilewright]:
         with launch(binary, model, case.data, options) as process:
             yield Tilewright(process)
-
-    def burst(self) -> list[float]:
-        return list(self.ask({"burst": BURST_MS})["times_ms"])
 
     def outputs(self) -> list[Array]:
         with tempfile.TemporaryDirectory() as folder:

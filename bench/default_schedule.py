@@ -9,11 +9,13 @@ from __future__ import annotations
 import argparse
 import sys
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 from paced import Paced, launch
 from tables import table
+from turns import BURST_MS, paired_ratio, take_turns
 
 RIVALS = ["sequential", "greedy"]
 MOST_SLOWED = 1.02
@@ -21,16 +23,15 @@ MOST_SLOWED = 1.02
 
 def compare(folder: Path, args: argparse.Namespace, options: list[str]) -> tuple[float, dict[str, float]]:
     """Return the default's milliseconds, and its time as a multiple of each rival's."""
-    times: dict[str, list[float]] = {name: [] for name in ["search", *RIVALS]}
+    names = ["search", *RIVALS]
     with ExitStack() as stack:
         model, data = folder / "model.onnx", folder / "test_data_set_0"
-        launches = [launch(args.binary, model, data, [*options, f"--schedule={name}"]) for name in times]
-        engines = dict(zip(times, map(Paced, [stack.enter_context(each) for each in launches]), strict=True))
-        for number in range(args.rounds):
-            for name in list(times)[:: -1 if number % 2 else 1]:
-                times[name].append(median(engines[name].ask({"burst": args.burst})["times_ms"]))
+        launches = [launch(args.binary, model, data, [*options, f"--schedule={name}"]) for name in names]
+        engines = [Paced(process) for process in [stack.enter_context(each) for each in launches]]
+        turns = {name: partial(engine.burst, args.burst) for name, engine in zip(names, engines, strict=True)}
+        times = take_turns(turns, args.rounds, pause_s=0)
     own = times.pop("search")
-    return median(own), {name: median(a / b for a, b in zip(own, each, strict=True)) for name, each in times.items()}
+    return median(own), {name: paired_ratio(own, each) for name, each in times.items()}
 
 
 def main() -> int:
@@ -38,7 +39,7 @@ def main() -> int:
     parser.add_argument("folders", nargs="+", type=Path, help="each with model.onnx and test_data_set_0")
     parser.add_argument("--binary", type=Path, default=Path("target/release/tilewright"))
     parser.add_argument("--rounds", type=int, default=20)
-    parser.add_argument("--burst", type=int, default=120, help="in milliseconds")
+    parser.add_argument("--burst", type=int, default=BURST_MS, help="in milliseconds")
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     args, rows, worst = parser.parse_args(sys.argv[1:split]), [], 0.0
     for folder in args.folders:

@@ -21,10 +21,10 @@ import numpy as np
 
 import llama_cpp_peer
 from compare import HERE, build_binary, make_missing_models, positive, processor
-from measure import PAUSE_S
 from paced import Paced, launch
-from peers import FixedShapes, load_onnxruntime
+from peers import Array, FixedShapes, load_onnxruntime
 from tables import table
+from turns import take_turns
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SOURCES = {"gpt2": "openai-community/gpt2", "smollm2_135m": SMOLLM, "smollm2_135m_q4": SMOLLM}
@@ -153,18 +153,13 @@ def measure(model: Model, gauge: Paced) -> dict[str, str]:
         )
     ours(short, 2)
     peer.generate(short, 2)
-    rounds: list[dict[str, dict[str, Any]]] = []
-    for number in range(arguments.rounds):
-        rounds.append({})
-        for name in list(turns)[:: -1 if number % 2 else 1]:
-            time.sleep(PAUSE_S)
-            rounds[-1][name] = turns[name]()
+    rounds = take_turns(turns, arguments.rounds)
     for own, other in [("ours", "theirs"), ("our first", "their first")]:
-        if rounds[0][own]["tokens"] != rounds[0][other]["tokens"]:
+        if any(a["tokens"] != b["tokens"] for a, b in zip(rounds[own], rounds[other], strict=True)):
             sys.exit(f"{model.folder.name}: ONNX Runtime gives other tokens")
 
-    def each(turn: str, figure: str = "tokens_per_second") -> Any:  # noqa: ANN401
-        return np.array([own[turn][figure] for own in rounds])
+    def each(turn: str, figure: str = "tokens_per_second") -> Array:
+        return np.array([result[figure] for result in rounds[turn]])
 
     bandwidth, firsts = (
         each("limits", "gbytes_per_s"),

@@ -18,9 +18,8 @@ import numpy as np
 import peers
 from cases import Case
 from contenders import Contender, Peer, Tilewright
+from turns import PAUSE_S, one_round, paired_ratio
 
-# Long enough for the previous engine's threads to stop spinning.
-PAUSE_S = 0.06
 MIN_ROUNDS = 6
 FIXED, DYNAMIC = "tilewright", "dynamic"
 
@@ -53,7 +52,7 @@ class Result:
 
     def ratio(self, engine: str) -> float:
         """Return the engine's time over the fixed-shape Tilewright engine's: the median of the rounds' ratios."""
-        return median(theirs / ours for theirs, ours in zip(self.rounds[engine], self.rounds[FIXED], strict=True))
+        return paired_ratio(self.rounds[engine], self.rounds[FIXED])
 
     def share_of_peak(self) -> float:
         pairs = zip(self.rounds[FIXED], self.peak_gflops, strict=True)
@@ -61,10 +60,9 @@ class Result:
 
 
 def build(case: Case, settings: Settings, engine: Path, cache: Path) -> float:
-    shapes = [f"--shape={name}={'x'.join(map(str, shape))}" for name, shape in case.fixed.inputs.items() if shape]
     command = [str(settings.binary), "build", str(case.model), "-o", str(engine), f"--cache-dir={cache}", "-q"]
     started = time.perf_counter()
-    subprocess.run(command + shapes, check=True)
+    subprocess.run(command + case.shape_options(), check=True)
     return time.perf_counter() - started
 
 
@@ -104,17 +102,15 @@ def measure(case: Case, settings: Settings) -> Result:
         for contender in contenders.values():
             contender.burst()
 
-        names = list(contenders)
-        rounds: dict[str, list[float]] = {name: [] for name in names}
+        turns = {name: contender.burst for name, contender in contenders.items()}
+        rounds: dict[str, list[float]] = {name: [] for name in turns}
         limits = []
         deadline = time.perf_counter() + settings.seconds
         for number in range(settings.rounds):
             if number >= MIN_ROUNDS and time.perf_counter() > deadline:
                 break
-            # The order turns, so that no engine always follows the same one.
-            for name in names[::-1] if number % 2 else names:
-                time.sleep(PAUSE_S)
-                rounds[name].append(median(contenders[name].burst()))
+            for name, milliseconds in one_round(turns, number).items():
+                rounds[name].append(milliseconds)
             time.sleep(PAUSE_S)
             limits.append(ours.limits())
         return Result(

@@ -20,9 +20,9 @@ import numpy as np
 from cases import Case
 from compare import HERE, build_binary, make_missing_models, positive, processor
 from contenders import Contender, Peer, Tilewright
-from measure import PAUSE_S
 from peers import Array, load_openvino
 from tables import table
+from turns import paired_ratio, take_turns
 
 MODELS = {"bf16": ["resnet50", "bert_base", "vit_base"]}
 CALIBRATED_MODELS = ["resnet50", "bert_base", "detr_resnet50", "whisper_tiny_encoder"]
@@ -57,7 +57,7 @@ class Model:
         return self.folder / f"{precision}.engine"
 
     def build(self, precision: str) -> float:
-        options = [f"--shape={name}={'x'.join(map(str, shape))}" for name, shape in self.case.fixed.inputs.items()]
+        options = self.case.shape_options()
         options += [f"--calibrate={self.folder / 'calibration'}"] * (precision in ("auto", "int8"))
         options += [f"--max-error={self.args.max_error}"] * (precision == "auto")
         command = [self.args.binary, "build", self.case.model, "-o", self.engine(precision), f"--precision={precision}"]
@@ -91,13 +91,9 @@ class Model:
             ]
             ours, plain = map(stack.enter_context, start)
             contenders: dict[str, Contender] = {"": ours, "f32": plain, **peers}
-            rounds: dict[str, list[float]] = {name: [] for name in contenders}
-            for number in range(self.args.rounds):
-                for name in list(contenders)[:: -1 if number % 2 else 1]:
-                    time.sleep(PAUSE_S)
-                    rounds[name].append(median(contenders[name].burst()))
+            rounds = take_turns({name: each.burst for name, each in contenders.items()}, self.args.rounds)
         own = rounds.pop("")
-        ratios = {name: median(np.divide(times, own)) for name, times in rounds.items()}
+        ratios = {name: paired_ratio(times, own) for name, times in rounds.items()}
         return {"ms": f"{median(own):.1f}"} | {f"× {name}": f"{ratio:.2f}" for name, ratio in ratios.items()}
 
     def row(self) -> dict[str, str]:

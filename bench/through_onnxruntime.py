@@ -5,14 +5,13 @@ from __future__ import annotations
 import argparse
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 
 import peers
 from cases import Case
 from contenders import Contender, Peer, Tilewright
-from measure import PAUSE_S
+from turns import paired_ratio, take_turns
 
 PROVIDER = "TilewrightExecutionProvider"
 MOST_OVERHEAD = 1.1
@@ -34,24 +33,18 @@ def load_through_provider(case: Case, threads: int, cache: str) -> peers.Infer:
 
 
 def compare(case: Case, args: argparse.Namespace, cache: str) -> bool:
-    shapes = [f"--shape={name}={'x'.join(map(str, shape))}" for name, shape in case.fixed.inputs.items() if shape]
-    options = [f"--threads={args.threads}", f"--cache-dir={cache}", *shapes]
+    options = [f"--threads={args.threads}", f"--cache-dir={cache}", *case.shape_options()]
     with Tilewright.start(args.binary, case.model, case, options) as own:
-        contenders: list[Contender] = [
-            own,
-            Peer(load_through_provider(case, args.threads, cache), case),
-            Peer(peers.load_onnxruntime(case.model, args.threads, case.fixed), case),
-        ]
-        rounds: list[list[float]] = [[] for _ in contenders]
-        turns = list(zip(contenders, rounds, strict=True))
-        for number in range(args.rounds):
-            for contender, times in turns[::-1] if number % 2 else turns:
-                time.sleep(PAUSE_S)
-                times.append(median(contender.burst()))
-        error = max(case.error(contender.outputs()) for contender in contenders)
-    overhead = median(through / direct for direct, through, _ in zip(*rounds, strict=True))
-    gain = median(alone / through for _, through, alone in zip(*rounds, strict=True))
-    cells = [case.model.parent.name, *(f"{value:.2f}" for value in [*map(median, rounds), overhead, gain])]
+        contenders: dict[str, Contender] = {
+            "direct": own,
+            "provider": Peer(load_through_provider(case, args.threads, cache), case),
+            "onnxruntime": Peer(peers.load_onnxruntime(case.model, args.threads, case.fixed), case),
+        }
+        rounds = take_turns({name: contender.burst for name, contender in contenders.items()}, args.rounds)
+        error = max(case.error(contender.outputs()) for contender in contenders.values())
+    overhead = paired_ratio(rounds["provider"], rounds["direct"])
+    gain = paired_ratio(rounds["onnxruntime"], rounds["provider"])
+    cells = [case.model.parent.name, *(f"{value:.2f}" for value in [*map(median, rounds.values()), overhead, gain])]
     print(f"| {' | '.join(cells)} | {error:.0e} |", flush=True)
     return overhead <= MOST_OVERHEAD and error <= MOST_ERROR
 

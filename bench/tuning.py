@@ -9,7 +9,6 @@ It needs no Python package.
 from __future__ import annotations
 
 import argparse
-import json
 import subprocess
 import sys
 import tempfile
@@ -19,11 +18,13 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Any
 
+from paced import Paced, launch
 from tables import table
+from turns import paired_ratio, take_turns
 
 FINALISTS = 4
 MOST_BEHIND = 1.03
@@ -34,18 +35,12 @@ Picks = dict[str, str]
 """A configuration for each of some problems."""
 
 
-class Engine:
-    """One that stays loaded in `tilewright bench --paced`."""
+class Engine(Paced):
+    """One that also times each problem, and notes its configuration."""
 
     def __init__(self, process: subprocess.Popen[str]) -> None:
-        assert process.stdin and process.stdout
-        self.requests, self.answers = process.stdin, process.stdout
-        self.answers.readline()
+        super().__init__(process)
         self.picks: Picks = {}
-
-    def ask(self, request: object) -> dict[str, Any]:
-        print(json.dumps(request), file=self.requests, flush=True)
-        return dict(json.loads(self.answers.readline() or sys.exit("`tilewright bench` has stopped")))
 
     def microseconds(self) -> dict[str, float]:
         """Run once, and return each problem's time."""
@@ -54,9 +49,6 @@ class Engine:
             problem, _, self.picks[problem] = title.rpartition(" ")
             times[problem] += time
         return times
-
-    def whole_ms(self) -> float:
-        return float(median(self.ask({"burst": BURST_MS})["times_ms"]))
 
     def ratios(self, other: Engine, problems: list[str], pairs: int) -> dict[str, float]:
         """Return each problem's time as a multiple of the other engine's."""
@@ -92,8 +84,7 @@ class Model:
 
     @contextmanager
     def load(self, engine: Path) -> Iterator[Engine]:
-        command = [self.args.binary, "bench", str(engine), "--paced", "-q"]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        with launch(self.args.binary, engine, None) as process:
             yield Engine(process)
         engine.unlink()
 
@@ -134,7 +125,9 @@ def study(model: Model) -> tuple[list[dict[str, str]], dict[str, str], bool]:
         finalists = {problem: sorted(known, key=known.__getitem__)[:FINALISTS] for problem, known in swept.items()}
         finals = model.sweep(tuned, finalists, args.final_pairs, jobs=1)
         with model.load(model.build("untuned", "")) as untuned:
-            whole = median(tuned.whole_ms() / untuned.whole_ms() for _ in range(args.final_pairs))
+            turns = {"tuned": partial(tuned.burst, BURST_MS), "untuned": partial(untuned.burst, BURST_MS)}
+            times = take_turns(turns, args.final_pairs, pause_s=0)
+    whole = paired_ratio(times["tuned"], times["untuned"])
     rows, is_within = [], whole <= MOST_SLOWED
     for problem, known in finals.items():
         known[tuned.picks[problem]] = 1.0
