@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
-import platform
 import subprocess
 import sys
 from importlib import import_module
@@ -15,9 +14,9 @@ from cases import Case
 from chart import chart
 from measure import Result, Settings, measure
 from peers import PEERS
+from prepare import HERE, build_binary, make_missing_models, positive, processor
 from report import report, speed, speed_row
 
-HERE = Path(__file__).resolve().parent
 MODELS = [
     "resnet18",
     "resnet50",
@@ -58,12 +57,6 @@ LOOSE_LIMITS = {
 }
 
 
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
-
-
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="name", default=MODELS, help=f"default: {' '.join(MODELS)}")
@@ -80,27 +73,6 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--chart", type=Path, help="also draw the speeds over the faster peer here, as SVG")
     parser.add_argument("--install", action="store_true", help=argparse.SUPPRESS)
     return parser.parse_args()
-
-
-def make_missing_models(zoo: Path, names: list[str], install: bool) -> None:
-    missing = [name for name in names if not (zoo / name / "model.onnx").exists()]
-    if missing and install:
-        requirements = ["-r", "requirements.txt", "-r", "zoo/requirements.txt"]
-        subprocess.run([sys.executable, "-m", "pip", "install", "-q", *requirements], cwd=HERE, check=True)
-    if missing:
-        command = [sys.executable, "-m", "zoo", str(zoo.resolve()), *missing]
-        subprocess.run(command, cwd=HERE, stdout=sys.stderr, check=True)
-
-
-def build_binary() -> Path:
-    command = ["cargo", "build", "--release", "--bin=tilewright", "--message-format=json-render-diagnostics"]
-    messages = map(json.loads, subprocess.check_output(command, cwd=HERE).splitlines())
-    return next(Path(message["executable"]) for message in messages if message.get("executable"))
-
-
-def processor() -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    return next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine())
 
 
 def main() -> int:

@@ -20,9 +20,9 @@ from typing import Any
 import numpy as np
 
 import llama_cpp_peer
-from compare import HERE, build_binary, make_missing_models, positive, processor
 from paced import Paced, launch
 from peers import Array, FixedShapes, load_onnxruntime
+from prepare import HERE, build_binary, make_missing_models, positive, processor
 from tables import table
 from turns import take_turns
 

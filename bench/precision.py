@@ -18,9 +18,9 @@ from statistics import geometric_mean, median
 import numpy as np
 
 from cases import Case
-from compare import HERE, build_binary, make_missing_models, positive, processor
 from contenders import Contender, Peer, Tilewright
 from peers import Array, load_openvino
+from prepare import HERE, build_binary, make_missing_models, positive, processor
 from tables import table
 from turns import paired_ratio, take_turns
 

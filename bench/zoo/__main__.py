@@ -13,9 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from zoo import images, recurrent, segmentation, speech, text
-from zoo.export import (
-    Builder,
-)
+from zoo.export import Builder
 from zoo.store import make
 
 

@@ -12,15 +12,7 @@ import torchvision
 import transformers
 from torch import nn
 
-from zoo.export import (
-    MODEL_FILE,
-    Builder,
-    Built,
-    Exporter,
-    Feed,
-    Positional,
-    export,
-)
+from zoo.export import MODEL_FILE, Builder, Built, Exporter, Feed, Positional, export
 from zoo.randwire import randwire
 from zoo.samples import PHOTOS, photos
 from zoo.store import parent_model

@@ -9,10 +9,7 @@ import numpy as np
 import transformers
 from PIL import Image, ImageOps
 
-from zoo.export import (
-    Array,
-    Feed,
-)
+from zoo.export import Array, Feed
 
 PHOTOS = (
     "chelsea.png",

@@ -10,17 +10,7 @@ import numpy as np
 import transformers
 from huggingface_hub import hf_hub_download
 
-from zoo.export import (
-    MODEL_FILE,
-    Builder,
-    Built,
-    Feed,
-    Positional,
-    export,
-    optimum_export,
-    run,
-    session,
-)
+from zoo.export import MODEL_FILE, Builder, Built, Feed, Positional, export, optimum_export, run, session
 from zoo.samples import waveform
 from zoo.store import parent_model
 from zoo.text import empty_cache, next_cache

@@ -15,15 +15,7 @@ import onnx
 import torch
 from onnx import numpy_helper
 
-from zoo.export import (
-    MODEL_FILE,
-    Array,
-    Builder,
-    Built,
-    Feed,
-    run,
-    session,
-)
+from zoo.export import MODEL_FILE, Array, Builder, Built, Feed, run, session
 
 
 def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:

@@ -13,17 +13,7 @@ import torch
 import transformers
 from huggingface_hub import hf_hub_download
 
-from zoo.export import (
-    MODEL_FILE,
-    Builder,
-    Built,
-    Feed,
-    Positional,
-    export,
-    optimum_export,
-    run,
-    session,
-)
+from zoo.export import MODEL_FILE, Builder, Built, Feed, Positional, export, optimum_export, run, session
 from zoo.samples import text_feed
 from zoo.store import parent_model
 
