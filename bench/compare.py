@@ -15,7 +15,7 @@ from chart import chart
 from measure import Result, Settings, measure
 from peers import PEERS
 from prepare import HERE, build_binary, make_missing_models, positive, processor
-from report import report, speed, speed_row
+from report import report, speed_row, speeds
 
 MODELS = [
     "resnet18",
@@ -95,7 +95,10 @@ def main() -> int:
         except subprocess.CalledProcessError as error:
             faults.append(f"{name}: not measured: a process ended with status {error.returncode}")
             continue
-        limit = args.l2 or LOOSE_LIMITS.get(name, 1e-4)
+        except OSError as error:
+            faults.append(f"{name}: not measured: {error}")
+            continue
+        limit = LOOSE_LIMITS.get(name, 1e-4) if args.l2 is None else args.l2
         faults += [f"{name}: {who} is WRONG by {error:.1e}" for who, error in result.errors.items() if error > limit]
         row = speed_row(name, result, settings.peers)
         print(", ".join(f"{title} {cell}" for title, cell in row.items() if cell), file=sys.stderr)
@@ -107,9 +110,8 @@ def main() -> int:
         print(report(results, settings.peers))
     for fault in faults:
         print(fault)
-    if args.chart and results:
-        speeds = {name: speed(result, settings.peers) for name, result in results.items()}
-        args.chart.write_text(chart(speeds, "Tilewright's speed over that of the faster peer", conditions))
+    if args.chart and (ratios := speeds(results, settings.peers)):
+        args.chart.write_text(chart(ratios, "Tilewright's speed over that of the faster peer", conditions))
     if args.json:
         args.json.write_text(json.dumps({name: dataclasses.asdict(result) for name, result in results.items()}) + "\n")
     return 1 if faults else 0
@@ -118,5 +120,5 @@ def main() -> int:
 if __name__ == "__main__":
     try:
         sys.exit(main())
-    except subprocess.CalledProcessError as failure:
+    except (OSError, subprocess.CalledProcessError) as failure:
         sys.exit(f"error: {failure}")

@@ -1,4 +1,4 @@
-"""ONNX Runtime and OpenVINO, in float32 with fixed shapes.
+"""ONNX Runtime and OpenVINO, with fixed shapes and in float32 unless told otherwise.
 
 As a program, `peers.py MODEL FOLDER THREADS` measures ONNX Runtime's load time and memory in a process that holds
 nothing else. FOLDER has the inputs as input_K.npy and their shapes as shapes.json.
@@ -48,7 +48,10 @@ def load_onnxruntime(model: Path, threads: int, fixed: FixedShapes) -> Infer:
     options.log_severity_level = 3
     for symbol, size in fixed.symbols.items():
         options.add_free_dimension_override_by_name(symbol, size)
-    session = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+    try:
+        session = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+    except Exception as error:  # Its errors have no narrower base.
+        raise UnsupportedError(" ".join(str(error).split())) from error
     return lambda feed: session.run(None, feed)
 
 
@@ -64,8 +67,8 @@ def load_openvino(model: Path, threads: int, fixed: FixedShapes, precision: str 
         "KV_CACHE_PRECISION": "f32",
     }
     core = ov.Core()
-    graph = core.read_model(model)
     try:
+        graph = core.read_model(model)
         graph.reshape(fixed.inputs)
         request = core.compile_model(graph, "CPU", config).create_infer_request()
     except RuntimeError as error:

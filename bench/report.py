@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from statistics import geometric_mean, median
 
@@ -10,9 +9,13 @@ from measure import DYNAMIC, FIXED, Result
 from tables import table
 
 
-def speed(result: Result, peers: list[str]) -> float:
-    """Return Tilewright's speed over that of the faster peer."""
-    return min((result.ratio(peer) for peer in peers if peer in result.rounds), default=math.nan)
+def speed(result: Result, peers: list[str]) -> float | None:
+    """Return Tilewright's speed over that of the faster peer, if any could load the model."""
+    return min((result.ratio(peer) for peer in peers if peer in result.rounds), default=None)
+
+
+def speeds(results: dict[str, Result], peers: list[str]) -> dict[str, float]:
+    return {name: ratio for name, result in results.items() if (ratio := speed(result, peers))}
 
 
 def speed_row(name: str, result: Result, peers: list[str]) -> dict[str, str]:
@@ -23,7 +26,7 @@ def speed_row(name: str, result: Result, peers: list[str]) -> dict[str, str]:
         "model": name,
         **{f"{engine} ms": cell(result.milliseconds, engine) for engine in [FIXED, *peers]},
         **{f"× {peer}": cell(result.ratio, peer) for peer in peers},
-        "× faster peer": f"{speed(result, peers):.2f}",
+        "× faster peer": f"{ratio:.2f}" if (ratio := speed(result, peers)) else "",
         "dynamic / fixed": cell(result.ratio, DYNAMIC),
         "of FMA peak": f"{result.share_of_peak():.0%}",
         "error": f"{max(result.errors.get(engine, 0) for engine in (FIXED, DYNAMIC)):.0e}",
@@ -40,14 +43,18 @@ def footprint_row(name: str, result: Result) -> dict[str, str]:
 
 
 def report(results: dict[str, Result], peers: list[str]) -> str:
-    speeds = {name: speed(result, peers) for name, result in results.items()}
-    slowest = min(speeds, key=speeds.__getitem__)
+    summary = ""
+    if ratios := speeds(results, peers):
+        slowest = min(ratios, key=ratios.__getitem__)
+        summary = (
+            f"Speed over the faster peer: geometric mean {geometric_mean(ratios.values()):.3f}, "
+            f"lowest {ratios[slowest]:.3f} ({slowest}).\n"
+        )
     gflops = median(peak for result in results.values() for peak in result.peak_gflops)
     bandwidth = median(peak for result in results.values() for peak in result.peak_gbytes_per_s)
     parts = [
         table([speed_row(name, result, peers) for name, result in results.items()]),
-        f"Speed over the faster peer: geometric mean {geometric_mean(speeds.values()):.3f}, "
-        f"lowest {speeds[slowest]:.3f} ({slowest}).\nMeasured limits: {gflops:.0f} GFLOP/s, {bandwidth:.1f} GB/s.",
+        f"{summary}Measured limits: {gflops:.0f} GFLOP/s, {bandwidth:.1f} GB/s.",
         table([footprint_row(name, result) for name, result in results.items()]),
     ]
     return "\n\n".join(parts)
