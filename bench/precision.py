@@ -10,6 +10,7 @@ import argparse
 import dataclasses
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -48,7 +49,7 @@ class Model:
         self.args, self.case = args, Case.read(args.zoo / name)
         self.folder: Path = args.work.resolve() / name
         self.options = [f"--threads={args.threads}"]
-        if not (self.folder / "test").exists():
+        if len(list(self.folder.glob("test/*.npz"))) != args.samples:
             make_missing_models(args.zoo, ["piper"] * name.startswith("whisper"), install=False)
             command = ["-m", "zoo.calibration", args.zoo.resolve(), name, self.folder, str(args.samples)]
             subprocess.run([sys.executable, *command], cwd=HERE, check=True)
@@ -61,9 +62,11 @@ class Model:
         options += [f"--calibrate={self.folder / 'calibration'}"] * (precision in ("auto", "int8"))
         options += [f"--max-error={self.args.max_error}"] * (precision == "auto")
         command = [self.args.binary, "build", self.case.model, "-o", self.engine(precision), f"--precision={precision}"]
-        started = time.perf_counter()
-        subprocess.run([*command, *options, *self.options], check=True)
-        return time.perf_counter() - started
+        # The user's cache would shorten the build, and might hold tuning records.
+        with tempfile.TemporaryDirectory() as cache:
+            started = time.perf_counter()
+            subprocess.run([*command, *options, *self.options, f"--cache-dir={cache}"], check=True)
+            return time.perf_counter() - started
 
     def outputs(self, precision: str, sample: Path) -> list[Array]:
         folder = self.folder / "outputs"
@@ -119,5 +122,5 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except subprocess.CalledProcessError as failure:
+    except (OSError, subprocess.CalledProcessError) as failure:
         sys.exit(f"error: {failure}")

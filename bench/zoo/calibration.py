@@ -76,7 +76,12 @@ SOURCES: dict[str, Callable[[Path, random.Random], Iterator[Feed]]] = {
 
 
 def main(zoo: Path, name: str, folder: Path, count: int) -> None:
-    """Write `count` samples to calibrate on, and as many others to test with."""
+    """Write `count` samples to calibrate on, and as many others to test with, in place of any that are there."""
+    if name not in SOURCES:
+        sys.exit(f"there are no samples for {name}; choose from {', '.join(SOURCES)}")
+    for role in ("test", "calibration"):
+        for sample in list(folder.glob(f"{role}/[0-9]*.npz")):
+            sample.unlink()
     feeds = SOURCES[name](zoo, random.Random(0))
     for role in ("calibration", "test"):
         (folder / role).mkdir(parents=True, exist_ok=True)
