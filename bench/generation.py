@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import time
@@ -54,8 +55,8 @@ class Model:
         for file in ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"]:
             if not (folder / file).exists():
                 hf_hub_download(SOURCES[name], file, local_dir=folder)
-        if not (folder / "model.onnx").exists():
-            (folder / "model.onnx").symlink_to((arguments.zoo / name / "model.onnx").resolve())
+        (folder / "model.onnx").unlink(missing_ok=True)
+        (folder / "model.onnx").symlink_to((arguments.zoo / name / "model.onnx").resolve())
         return Model(folder, SOURCES[name], arguments)
 
     def generate(self, prompts: Sequence[str], tokens: int) -> list[dict[str, Any]]:
@@ -191,6 +192,9 @@ def main() -> int:
     parser.add_argument("--rounds", type=positive, default=5)
     parser.add_argument("--tokens", type=positive, default=64, help="to decode in each round")
     arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(SOURCES):
+        parser.error(f"there is no model {min(unknown)!r}; choose from {', '.join(SOURCES)}")
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     names = arguments.names or [name for name in SOURCES if arguments.job == "time" or not name.endswith("_q4")]
     arguments.binary = arguments.binary or build_binary()
     make_missing_models(arguments.zoo, names, install=False)

@@ -10,10 +10,14 @@ from pathlib import Path
 def convert(programs: Path, source: str, folder: Path, kind: str) -> Path:
     """Write a GGUF file whose matrices are all of one `kind`. It has no tokenizer, and serves only for timing."""
     plain, wanted = folder / "F32.gguf", folder / f"{kind}.gguf"
+    # A file gets its name only once it is complete.
+    partial = folder / "partial.gguf"
     if not plain.exists():
-        write_gguf(source, plain)
+        write_gguf(source, partial)
+        partial.rename(plain)
     if not wanted.exists():
-        subprocess.run([programs / "llama-quantize", "--pure", plain, wanted, kind], check=True, capture_output=True)
+        subprocess.run([programs / "llama-quantize", "--pure", plain, partial, kind], check=True, capture_output=True)
+        partial.rename(wanted)
     return wanted
 
 

@@ -36,6 +36,8 @@ def costs(binary: Path, kind: str, nodes: int, options: list[str]) -> list[float
         writer = multiprocessing.Process(target=write_model, args=(kind, nodes, model))
         writer.start()
         writer.join()
+        if writer.exitcode != 0:
+            sys.exit(f"failed: writing a {kind} graph of {nodes} nodes")
         build = measure([binary, "build", model, "-o", engine, "--cache-dir", folder / "cache", *options])
         run, _ = measure([binary, "run", engine, "--input", model.with_suffix(".npy"), "--threads", "1"])
         return [*build, run]
@@ -48,6 +50,8 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, nargs=2, default=[10_000, 100_000])
     parser.add_argument("--fixed", action="store_true", help="fix the batch size, which is otherwise dynamic")
     args = parser.parse_args()
+    if unknown := set(args.kinds) - set(KINDS):
+        parser.error(f"there is no kind {min(unknown)!r}; choose from {', '.join(KINDS)}")
     options = ["--dim", "batch=2"] if args.fixed else []
     print(f"Each cell: {args.nodes[0]:,} nodes → {args.nodes[1]:,} nodes (their ratio)\n")
     print("| Graph | Build, CPU s | Build, peak MiB | Load and run, CPU s |\n| --- | --- | --- | --- |")

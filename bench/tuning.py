@@ -95,7 +95,7 @@ class Model:
         records = (self.folder / "tuned.txt").read_text()
         found: dict[str, dict[str, list[float]]] = {problem: defaultdict(list) for problem in candidates}
 
-        turn, count = threading.Lock(), max(map(len, candidates.values()))
+        turn, count = threading.Lock(), max(map(len, candidates.values()), default=0)
 
         def attempt(number: int) -> None:
             print(f"engine {number + 1} of {count}", file=sys.stderr)
@@ -171,7 +171,8 @@ def main() -> None:
     for file in args.models:
         with tempfile.TemporaryDirectory() as folder:
             results.append(study(Model(args, file, Path(folder))))
-        print(table(results[-1][0]), end="\n\n", flush=True)
+        rows = results[-1][0]
+        print(table(rows) if rows else f"No problem of {file} has a second configuration.", end="\n\n", flush=True)
     print(table([whole for _, whole, _ in results]))
     sys.exit(0 if all(is_within for _, _, is_within in results) else 1)
 
