@@ -110,10 +110,10 @@ def main() -> int:
         for _ in range(arguments.rounds):
             # With chunks of one token, the weights are packed only for decoding.
             [answer] = generate(folder, [PROMPT], "--chunk=1", f"--max-tokens={arguments.tokens}")
+            errors.append(shortfall(large, weights, answer))
             speeds.append(answer["tokens_per_second"])
             say(f"{speeds[-1]:.0f} tokens/s, {speeds[-1] * size / bandwidth:.1%} of the copy bandwidth")
-        errors.append(shortfall(large, weights, answer))
-        say(f"median {median(speeds):.0f} tokens/s; the tokens' logits are within {errors[-1]:.3f} of the greatest")
+        say(f"median {median(speeds):.0f} tokens/s; the tokens' logits are within {max(errors):.3f} of the greatest")
 
         folder = Path(work) / "small"
         weights = make(folder, SMALL, device)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import tempfile
 from pathlib import Path
@@ -37,6 +38,7 @@ def check_answer(session: Session, build: Build, case: Case) -> None:
     limit = F16_LIMIT * peer_error if build.variant.endswith("f16") else F32_LIMIT
     faults = {
         "too large": error > limit,
+        "PyTorch's own error sets no limit": not math.isfinite(limit),
         "two runs differ": outputs[0].tobytes() != outputs[1].tobytes(),
         "cuBLAS or cuDNN was loaded": VENDOR_LIBRARY.search(loading.stderr) is not None,
     }
