@@ -5,6 +5,7 @@
 //! left over there is lifted above the nodes that compute the convolution's input, so that they write it in order.
 
 use crate::fusion::MOST_PARTS;
+use crate::norms::spell_out_norm;
 use crate::pattern::{inverse, permuted, repeat_on};
 use crate::rewrite::{Rewriter, Rule, or_decline};
 use graph::{Coordinate, Graph, Op, Type, Value};
@@ -13,7 +14,11 @@ use std::ops::Range;
 use tensor::expr::Name;
 use tensor::{Expr, Result, shape};
 
-pub(crate) const RULES: &[Rule] = &[compute_in_memory_order, reshape_in_memory_order, prepare_input_in_order];
+pub(crate) const RULES: &[Rule] =
+    &[compute_in_memory_order, compute_before_reshape, reshape_in_memory_order, prepare_input_in_order, spell_out_norm];
+
+/// For the transpositions that [`RULES`] could not cancel.
+pub(crate) const LIFT_RULES: &[Rule] = &[transpose_before_enlarging];
 
 /// Puts a bias, an activation or a residual directly after its product, where it fuses.
 pub(crate) const SINK_RULES: &[Rule] = &[compute_in_shape_of_product, compute_in_parts];
@@ -50,7 +55,7 @@ fn sorted_where_known<K: Ord + Copy>(keys: &[Option<K>]) -> Vec<usize> {
 }
 
 /// The order of the most telling channels-last value, unless it is the one that they already have.
-fn preferred_order(g: &Rewriter, values: &[Value]) -> Option<Vec<usize>> {
+pub(crate) fn preferred_order(g: &Rewriter, values: &[Value]) -> Option<Vec<usize>> {
     let candidates = values.iter().rev().filter(|&&x| g.facts(x).is_channels_last);
     let orders = candidates.map(|&x| (memory_order(g, x), g.facts(g.behind_views(x)).product));
     let ((order, _), _) = orders.max_by_key(|&((_, known), product)| (known, product))?;
@@ -73,10 +78,26 @@ fn compute_in_memory_order(g: &mut Rewriter, value: Value) -> Result<Option<Valu
     g.transpose(result, &inverse(&order)).map(Some)
 }
 
+/// A reshape that would have to reorder elements waits, in case that another one undoes it, as after a group norm.
+fn compute_before_reshape(g: &mut Rewriter, value: Value) -> Result<Option<Value>> {
+    let operands = g.operands(value).to_vec();
+    let mut varying = operands.iter().copied().filter(|&x| !g.facts(g.behind_views(x)).is_constant);
+    let (Some(flat), None, true) = (varying.next(), varying.next(), g.op(value).is_elementwise()) else {
+        return Ok(None);
+    };
+    let (Op::Reshape, &[image]) = (g.op(flat), g.operands(flat)) else { return Ok(None) };
+    or_decline!(preferred_order(g, &[image]));
+    let (shape, wanted) = (g.shape(image).to_vec(), g.shape(value).to_vec());
+    let operands = operands.iter().map(|&x| g.reshape(x, &shape)).collect::<Result<Vec<_>>>()?;
+    let result = repeat_on(g, value, &operands, &shape)?;
+    let result = compute_in_memory_order(g, result)?.unwrap_or(result);
+    g.reshape(result, &wanted).map(Some)
+}
+
 /// How many nodes a transposition is lifted above.
 const HIGHEST_LIFT: usize = 8;
 
-/// Where nothing upstream is channels-last, as after an input or a group norm, the nodes before a window adopt its order.
+/// Where nothing upstream is channels-last, as after an input, the nodes before a window adopt its order.
 fn prepare_input_in_order(g: &mut Rewriter, value: Value) -> Result<Option<Value>> {
     or_decline!(matches!(g.op(value), Op::Conv { .. } | Op::Pool { .. }).then_some(()));
     let (mut operands, shape) = (g.operands(value).to_vec(), g.shape(value).to_vec());
@@ -92,9 +113,32 @@ fn prepare_input_in_order(g: &mut Rewriter, value: Value) -> Result<Option<Value
     repeat_on(g, value, &operands, &shape).map(Some)
 }
 
+/// A channels-last image that is enlarged on its way out, as a segmentation is, changes its order while it is small.
+fn transpose_before_enlarging(g: &mut Rewriter, value: Value) -> Result<Option<Value>> {
+    let (order, source) = (or_decline!(g.as_permutation(value)), g.operands(value)[0]);
+    let is_moved = order.last() != Some(&(order.len() - 1)) && g.facts(source).is_channels_last;
+    let is_lifted = is_moved && !g.is_shared(source) && is_enlarged(g, source, HIGHEST_LIFT);
+    is_lifted.then(|| compute_transposed(g, source, &order, HIGHEST_LIFT)).transpose()
+}
+
+/// Whether elementwise operators compute the value from nothing but gathers that give more than they take from.
+fn is_enlarged(g: &Rewriter, value: Value, depth: usize) -> bool {
+    let count = |x: Value| g.ty(x).element_count().usual();
+    match g.op(value) {
+        Op::Gather(_) => leaders(g, value).is_some_and(|data| count(data[0]) < count(value)),
+        op if op.is_elementwise() && depth > 0 => {
+            let mut large = g.operands(value).iter().filter(|&&x| g.broadcast_axes(x).is_empty()).peekable();
+            large.peek().is_some() && large.all(|&x| is_enlarged(g, x, depth - 1))
+        }
+        _ => false,
+    }
+}
+
 fn transpose_early(g: &mut Rewriter, value: Value, order: &[usize], lift: usize) -> Result<Value> {
     let facts = g.facts(value);
-    if lift == 0 || leaders(g, value).is_none() || g.is_shared(value) || facts.is_constant || facts.product.is_some() {
+    // The taps of the next axis's interpolation all read it, and all in the new order.
+    let is_shared = g.is_shared(value) && !is_enlarged(g, value, lift);
+    if lift == 0 || leaders(g, value).is_none() || is_shared || facts.is_constant || facts.product.is_some() {
         return g.transpose(value, order);
     }
     compute_transposed(g, value, order, lift - 1)

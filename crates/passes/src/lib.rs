@@ -7,6 +7,7 @@ pub mod fusion;
 mod layout;
 mod merge;
 mod movement;
+mod norms;
 pub mod paging;
 pub mod pattern;
 mod precision;
@@ -44,6 +45,7 @@ pub const PIPELINE: &[Pass] = &[
     Pass { name: "raise", run: |graph| rewrite(graph, raise::RULES) },
     Pass { name: "attention", run: |graph| rewrite(graph, raise::ATTENTION) },
     Pass { name: "layout", run: |graph| rewrite(graph, layout::RULES) },
+    Pass { name: "lift", run: |graph| rewrite(graph, layout::LIFT_RULES) },
     Pass { name: "sink", run: |graph| rewrite(graph, layout::SINK_RULES) },
     Pass { name: "absorb", run: |graph| rewrite(graph, absorb::RULES) },
     Pass { name: "residuals", run: residual::widen_residuals },

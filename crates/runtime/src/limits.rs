@@ -1,7 +1,7 @@
 //! How fast an engine's device can go.
 
 use crate::cuda::{self, Card};
-use crate::engine::Kernels;
+use crate::engine::{Kernels, runnable_code};
 use crate::portable::AnyKernels;
 use crate::remote::Remote;
 use crate::{Engine, cpu};
@@ -31,7 +31,10 @@ impl Gauge {
             Kernels::Cuda(kernels) => Subject::Cuda(kernels.card),
             Kernels::Portable(kernels) => Subject::Portable(kernels.clone()),
             Kernels::Remote(remote) => Subject::Remote(remote.clone()),
-            Kernels::Cpu(_) => Subject::Cpu(cpu::Gauge::new(engine.threads())?),
+            Kernels::Cpu(_) => {
+                let code = &engine.file().code()[runnable_code(engine.file(), 0)?];
+                Subject::Cpu(cpu::Gauge::new(&code.arch, engine.threads())?)
+            }
         }))
     }
 

@@ -7,23 +7,24 @@ use kernel::{Lanes, Schedule, Val};
 use tensor::{DType, Expr, Result, shape};
 
 pub(super) type Element<'a> = &'a dyn Fn(&Site, &[Expr], &Lanes) -> Val;
+type Body<'a> = &'a dyn Fn(&Site, &[Expr], &Lanes);
 
 /// Stores `element` at every index of `shape`.
 pub(super) fn map(core: &Core, value: Value, shape: &[Expr], element: Element) -> Result<Summary> {
     let steps = core.site.count_steps(|probe| drop(element(probe, &shape::axes(shape), &Lanes::scalar(&probe.k))));
-    run(core, core.graph.dtype(value), shape, 3 + steps as i64 / 2, element)?;
+    run(core, core.graph.dtype(value), shape, 3 + steps as i64 / 2, &|site, index, lanes| {
+        site.store(index, lanes, element(site, index, lanes));
+    })?;
     Ok(Summary::of_map(shape))
 }
 
-/// `cycles` estimates one call of `element`.
-pub(super) fn run(core: &Core, dtype: DType, shape: &[Expr], cycles: i64, element: Element) -> Result<()> {
+/// Calls `body` for every index of `shape`, for some twice. `cycles` estimates one call.
+pub(super) fn run(core: &Core, dtype: DType, shape: &[Expr], cycles: i64, body: Body) -> Result<()> {
     let vector_extent = |order: Order| shape::element_count(&order.apply(shape)[shape.len() - order.vector_axes..]);
     let emit = |site: &Site, order: Order| {
         let lanes = core.lanes_within(dtype, &vector_extent(order));
-        schedule(site, &order.apply(shape), order.vector_axes, lanes, cycles)?.emit(&|index, lanes| {
-            let index = &order.apply(index);
-            site.store(index, lanes, element(site, index, lanes));
-        });
+        schedule(site, &order.apply(shape), order.vector_axes, lanes, cycles)?
+            .emit(&|index, lanes| body(site, &order.apply(index), lanes));
         Ok(())
     };
     // Joining axes lengthens the vector loop, but pays only where the accesses stay consecutive.

@@ -8,6 +8,7 @@ mod rows;
 mod scatter;
 mod scheduled;
 mod separable;
+mod split;
 mod tile;
 mod transpose;
 mod vector;
@@ -51,7 +52,7 @@ pub(crate) fn generate(job: &Job, cpu: &Cpu) -> Result<Vec<Generated>> {
         Op::MatMul | Op::Conv { .. } => return product::generate(job, cpu, anchor),
         Op::Attention(_) => attention::generate,
         Op::Nest(nest) => return scheduled::generate(&kernel, anchor, nest),
-        Op::Reduce { .. } => reduce::generate,
+        Op::Reduce { .. } => return reduce::generate(job, cpu, anchor),
         Op::Softmax => rows::softmax,
         Op::Normalize { .. } => rows::normalize,
         _ if job.is_in_place(anchor)? => scatter::generate,

@@ -1,12 +1,16 @@
 //! Softmax and the norms. A row is read once into scratch memory, and the later passes work there.
 
-use super::Core;
 use super::reduce::{self, Row, for_rows};
+use super::{Core, generic, with_last};
 use crate::fused::Summary;
 use crate::maths;
-use graph::{Op, Reduction, Value};
+use graph::{Binary, Op, Reduction, Value};
 use kernel::{Array, Lanes, Val};
-use tensor::{Expr, Result};
+use tensor::{Expr, Result, shape};
+
+/// Up to this length, a row costs more in steps across lanes than in gathering its elements.
+const SHORT_ROW: i64 = 7;
+const MANY_ROWS: i64 = 32;
 
 /// A row in scratch memory, with room for a whole vector at its end.
 pub(super) struct Buffer<'a> {
@@ -56,12 +60,33 @@ impl<'a> Buffer<'a> {
 
 pub(super) fn softmax(core: &Core, anchor: Value) -> Result<Summary> {
     let input = core.graph.operands(anchor)[0];
+    if let Some((length, outer)) = core.graph.shape(anchor).split_last()
+        && let Some(length @ 1..=SHORT_ROW) = length.as_const()
+        && shape::element_count(outer).usual() >= MANY_ROWS
+    {
+        return softmax_across_rows(core, anchor, outer, length);
+    }
     for_rows(core, anchor, 14, &|row| {
         let buffer = Buffer::new(core, anchor, row);
         let sum = buffer.exponentiate(&|lanes, position| core.site.load(input, &row.at(position), lanes));
         let inverse = core.k.keep(sum.like(1.0) / sum);
         buffer.emit(row, |numerator| numerator * inverse);
     })
+}
+
+/// Each lane takes a row of its own, such as the classes of a pixel.
+fn softmax_across_rows(core: &Core, anchor: Value, outer: &[Expr], length: i64) -> Result<Summary> {
+    let input = core.graph.operands(anchor)[0];
+    generic::run(core, core.graph.dtype(anchor), outer, 40 * length, &|site, row, lanes| {
+        let (k, at) = (&site.k, |position: i64| with_last(row, &position.into()));
+        let fold = |op, values: &[Val]| values[1..].iter().fold(values[0].clone(), |a, b| maths::binary(k, op, &a, b));
+        let scores: Vec<_> = (0..length).map(|position| site.load(input, &at(position), lanes)).collect();
+        let max = fold(Binary::Max, &scores);
+        let numerators: Vec<_> = scores.iter().map(|score| maths::exp(k, &k.keep(score - &max))).collect();
+        let inverse = k.keep(max.like(1.0) / fold(Binary::Add, &numerators));
+        (0..).zip(&numerators).for_each(|(position, numerator)| site.store(&at(position), lanes, numerator * &inverse));
+    })?;
+    Ok(Summary::of_rows(core.graph, anchor))
 }
 
 pub(super) fn normalize(core: &Core, anchor: Value) -> Result<Summary> {

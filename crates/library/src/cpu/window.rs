@@ -1,6 +1,6 @@
 //! Depthwise convolution and pooling: vectors run along the channels, and a tile along the last spatial axis.
 
-use super::{CHAINS, Core, ceil_div};
+use super::{CHAINS, Core, ceil_div, share, tasks_for};
 use crate::fused::Summary;
 use crate::sliding::Sliding;
 use graph::WindowAxis;
@@ -11,6 +11,8 @@ use tensor::{Expr, Result, shape};
 const MAX_UNROLLED_TAPS: i64 = 7;
 /// More tiles than this at one edge share code that tests each position.
 const MAX_EDGE_TILES: i64 = 2;
+/// The fewest outputs in a piece of a line.
+const LEAST_PIECE: i64 = 64;
 
 pub(super) struct Lines<'a> {
     core: &'a Core<'a>,
@@ -29,9 +31,12 @@ pub(super) fn generate(core: &Core, sliding: &Sliding) -> Result<Summary> {
         vectors.as_const().map_or(1, |count| (1..=(32 / lines).min(count / 8)).rfind(|n| count % n == 0).unwrap_or(1));
     let block_vectors = vectors.floor_div(blocks);
     let cycles = (&line.outputs * &block_vectors * (taps + 4)).usual() / 2;
-    core.parallel(&[&result[..=last], &[blocks.into()]].concat(), cycles, &|index| {
+    // And then a long line, as of a sound, into pieces.
+    let pieces = (tasks_for(cycles * lines * blocks) / (lines * blocks)).min(line.outputs.usual() / LEAST_PIECE).max(1);
+    core.parallel(&[&result[..=last], &[pieces.into(), blocks.into()]].concat(), cycles / pieces, &|index| {
         let index: Vec<_> = index.iter().map(|at| core.k.keep_index(at.clone())).collect();
-        tiles.line(&index[..=last], &(&index[last + 1] * &block_vectors), &block_vectors);
+        let piece = (pieces > 1).then_some((&index[last + 1], pieces));
+        tiles.line(&index[..=last], piece, &(&index[last + 2] * &block_vectors), &block_vectors);
     })?;
     Ok(sliding.summary())
 }
@@ -47,8 +52,9 @@ impl<'a> Lines<'a> {
         Self { core, sliding, tile: tile_width(core, sliding.line()) }
     }
 
-    /// One line of outputs, for a run of vectors of channels. `index` holds the image and the outer spatial positions.
-    pub fn line(&self, index: &[Expr], first_vector: &Expr, vectors: &Expr) {
+    /// One line of outputs, or one `piece` of so many, for a run of vectors of channels. `index` holds the image and
+    /// the outer spatial positions.
+    pub fn line(&self, index: &[Expr], piece: Option<(&Expr, i64)>, first_vector: &Expr, vectors: &Expr) {
         let (k, line) = (self.core.k, self.sliding.line());
         let size = &self.core.graph.shape(self.sliding.input)[index.len()];
         let lanes = Lanes::new(k, self.core.lanes_within(self.sliding.dtype, self.sliding.channels()));
@@ -64,13 +70,15 @@ impl<'a> Lines<'a> {
         let start = line.before.ceil_div(self.tile * line.stride).at_least(0).at_most(&count);
         let inner_outputs = ((size + &line.before - line.span()).floor_div(line.stride) + 1).at_most(&line.outputs);
         let end = inner_outputs.floor_div(self.tile).at_least(&start);
+        let (first_tile, end_tile) =
+            piece.map_or((Expr::ZERO, count.clone()), |(piece, pieces)| share(k, &count, &pieces.into(), piece));
         match (start.as_const(), (&count - &end).as_const(), end.as_const()) {
-            (Some(left @ ..=MAX_EDGE_TILES), Some(right @ ..=MAX_EDGE_TILES), Some(end)) => {
+            (Some(left @ ..=MAX_EDGE_TILES), Some(right @ ..=MAX_EDGE_TILES), Some(end)) if piece.is_none() => {
                 (0..left).for_each(|number| tile(first_output(&number.into()), false));
                 k.range(left, end, |number| tile(number * self.tile, true));
                 (end..end + right).for_each(|number| tile(first_output(&number.into()), false));
             }
-            _ => k.repeat(count, |number| {
+            _ => k.range(first_tile, end_tile, |number| {
                 let first = k.keep_index(first_output(&number));
                 let inside = Val::index_below(start - 1, &number) & Val::index_below(&number, end);
                 k.branch(inside, || tile(first.clone(), true), || tile(first.clone(), false));

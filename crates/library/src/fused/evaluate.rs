@@ -101,7 +101,7 @@ impl<'a> Evaluator<'a> {
             Op::Gather(_) => match load_all(&operands[1..]) {
                 loaded if loaded.iter().any(|position| position.lanes() > 1) => {
                     self.site.scattered_accesses.update(|count| count + 1);
-                    self.one_by_one(value, index)
+                    self.gather(value, index, &loaded)
                 }
                 loaded => self.load(operands[0], &self.site.coordinates(value, index, &loaded)),
             },
@@ -133,6 +133,23 @@ impl<'a> Evaluator<'a> {
             }
             _ => k.keep(self.lanes.value(margin).gt(-1_i64)),
         }
+    }
+
+    /// On a CPU the positions are computed as vectors, and only the data is read lane by lane.
+    fn gather(&self, value: Value, index: &[Expr], positions: &[Val]) -> Val {
+        let (site, k, count) = (self.site, &self.site.k, self.lanes.count);
+        if k.is_gpu() {
+            return self.one_by_one(value, index);
+        }
+        let spilled = k.private(DType::I64, positions.len() * count);
+        positions.iter().enumerate().for_each(|(axis, at)| k.store(spilled, axis * count, at.splat(count)));
+        self.lanes.one_by_one(k, site.graph.dtype(value).computed_as(), |lane| {
+            let index: Vec<_> = index.iter().map(|at| at.with(&self.lanes.var, lane)).collect();
+            let loaded: Vec<_> = (0..positions.len()).map(|axis| k.load(spilled, lane + axis * count, 1)).collect();
+            let data = site.graph.operands(value)[0];
+            Evaluator { lanes: &Lanes::scalar(k), ..self.branch() }
+                .load(data, &site.coordinates(value, &index, &loaded))
+        })
     }
 
     fn one_by_one(&self, value: Value, index: &[Expr]) -> Val {

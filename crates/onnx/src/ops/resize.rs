@@ -51,7 +51,10 @@ fn resize(node: &Node, g: &mut Builder) -> Result<Outputs> {
     let (dtype, is_nearest) = (g.dtype(x), method.mode == "nearest");
     let real = if dtype.is_float() { dtype.computed_as() } else { DType::F32 };
     let mut result = if is_nearest { x } else { g.cast(x, real)? };
-    for (entry, axis) in axes.iter().enumerate() {
+    // Lanes gather one by one along an inner axis, so that is done while the image is smallest.
+    let mut steps: Vec<_> = axes.iter().enumerate().collect();
+    steps.sort_by_key(|(_, each)| (each.output.usual() > each.input.usual()).then_some(std::cmp::Reverse(each.axis)));
+    for (entry, axis) in steps {
         g.require(&axis.input - axis.output.at_most(1), || "an empty axis cannot be resized".into())?;
         if method.transform == "tf_crop_and_resize" {
             let region = g.reshape(region.ok_or_else(|| Error::invalid("roi is missing"))?, &dims![2, axes.len()])?;

@@ -26,8 +26,10 @@ pub(crate) struct Gauge {
 }
 
 impl Gauge {
-    pub fn new(threads: usize) -> Result<Self> {
-        let (cpu, pool, mut memory) = (Cpu::detect()?, Pool::shared(threads)?, Block::default());
+    /// It multiplies with the vectors of `arch`, if this machine has them, and otherwise with its widest.
+    pub fn new(arch: &str, threads: usize) -> Result<Self> {
+        let cpu = Cpu::from_name(arch).ok().filter(Cpu::runs_here).map_or_else(Cpu::detect, Ok)?;
+        let (pool, mut memory) = (Pool::shared(threads)?, Block::default());
         memory.reserve((threads * READ_TASKS_PER_THREAD).min(MAX_READ_TASKS) * READ_TASK_BYTES)?;
         // SAFETY: the block is ours. Pages that were never written would all be one cached page of zeros.
         unsafe { memory.start().write_bytes(1, memory.capacity()) };

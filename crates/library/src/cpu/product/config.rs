@@ -20,7 +20,7 @@ pub(super) struct Config {
     pub streams_rows: bool,
     /// Whether a right operand that is no weight is copied into panels.
     pub copies: bool,
-    /// See [`super::split`].
+    /// See [`crate::cpu::split`].
     pub parts: i64,
 }
 
@@ -61,6 +61,14 @@ pub(in crate::cpu) fn usual(size: &Expr) -> i64 {
 pub(super) fn task_count(product: &Product, cycles: i64) -> i64 {
     let batch = usual(&product.batch_count());
     ceil_div(tasks_for(cycles.saturating_mul(batch)), batch)
+}
+
+/// Each block copies the rows that its windows share with its neighbours, so it should span several.
+pub(super) fn most_row_blocks(product: &Product) -> i64 {
+    let halo = product.window.filter(|window| window[0].span() > window[0].stride);
+    let least_rows =
+        halo.map_or(1, |window| usual(&tensor::shape::element_count(&product.rows[2..])) * window[0].span());
+    1 << (usual(&product.row_count()) / least_rows).max(8).ilog2()
 }
 
 /// The parts of the depth that turn `blocks` of results into nearly as many tasks as the work deserves.
@@ -169,11 +177,7 @@ impl<'a> Sizes<'a> {
         if !fits || self.rows <= FEW_ROWS && self.panels >= 4 {
             return None;
         }
-        // Each block copies the rows that its windows share with its neighbours, so it should span several.
-        let halo = self.product.window.filter(|window| window[0].span() > window[0].stride);
-        let least_rows =
-            halo.map_or(1, |window| usual(&tensor::shape::element_count(&self.product.rows[2..])) * window[0].span());
-        let row_blocks = self.tasks.min(1 << (self.rows / least_rows).max(8).ilog2()).min(self.tiles);
+        let row_blocks = self.tasks.min(most_row_blocks(self.product)).min(self.tiles);
         Some(self.config(row_blocks, self.tasks / 2 / row_blocks))
     }
 

@@ -4,8 +4,8 @@
 //! segment the left operand's addresses are regular.
 
 use super::left::Left;
-use super::split::Span;
 use crate::cpu::ceil_div;
+use crate::cpu::split::Span;
 use crate::cpu::tile::{MAX_UNROLLED_DEPTH, UNROLL};
 use kernel::Builder;
 use tensor::Expr;

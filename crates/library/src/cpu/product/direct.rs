@@ -8,9 +8,9 @@ use super::config::{Config, usual};
 use super::depth::{Chunk, Depth};
 use super::left::{Block, Left};
 use super::masks::Masks;
-use super::split::{Span, Split};
 use super::stream::Stream;
 use super::{Layout, Panels};
+use crate::cpu::split::{Span, Split};
 use crate::cpu::tile::{RowTiles, Tile, UNROLL};
 use crate::cpu::{Core, ceil_div, in_runs, share};
 use crate::maths::convert;
@@ -269,7 +269,7 @@ impl Task<'_> {
                     let (lanes, column) = self.panels.columns(place.panel, vector);
                     let index =
                         self.product.result_index(&self.batch, &shape::unflatten(row, &self.product.rows), &column);
-                    self.split.store(self.core, &self.part, &index, &lanes, sum);
+                    self.split.store(self.core.site, &self.part, &index, &lanes, sum);
                 },
             );
         };

@@ -1,15 +1,16 @@
-//! Matrix products with few rows or few columns, as dot products: vectors run along the depth.
+//! Matrix products with few rows or columns, and convolutions with few filters: vectors run along the depth.
 
-use super::config::{parts_for, task_count, usual};
+use super::config::{most_row_blocks, parts_for, task_count, usual};
 use super::layout::{Layout, Operand};
+use super::left::{self, Left};
 use super::method::{blend, operand_bytes, vectors};
-use super::split::{Span, Split};
+use crate::cpu::split::{Span, Split};
 use crate::cpu::tile::{RowTiles, Tile, TileShape};
 use crate::cpu::{Core, ceil_div, share};
 use crate::maths::{self, convert};
 use crate::product::Product;
 use graph::Binary;
-use kernel::{Lanes, Ty, Val};
+use kernel::{Builder, Lanes, Ty, Val};
 use tensor::{Expr, Result, shape};
 
 /// With more rows and more columns than this, the direct method fills its vectors and pays for its copies.
@@ -31,15 +32,28 @@ pub(super) struct Dots {
 /// Loads a row of the left operand or a column of the right one, at steps that count from the start of the span.
 type Lines<'a> = Box<dyn Fn(&Expr, &Expr, &Lanes) -> Val + 'a>;
 
+enum Rows<'a> {
+    OfMatrix(Lines<'a>),
+    /// A row is several segments of neighbouring taps.
+    OfWindows(Left),
+}
+
 impl Dots {
     /// Each with its estimated cycles.
     pub fn all(core: &Core, product: &Product, layout: &Layout) -> Vec<(f64, Self)> {
         let [rows, columns, depth] = [&product.row_count(), &product.columns, &product.depth_count()].map(usual);
-        let steps = vectors(core, product, &depth.into());
+        let adjacent = product
+            .window
+            .and_then(<[_]>::last)
+            .map_or(depth, |line| usual(product.channels()) * if line.dilation == 1 { line.size } else { 1 });
+        let steps = vectors(core, product, &adjacent.into()) * ceil_div(depth, adjacent);
         // A size that is only usually small must not make the others slow.
         let is_few = |count: Expr| count.never_exceeds(FEW_LINES);
         let has_few_lines = is_few(product.columns.clone()) || is_few(product.row_count()) && !layout.right.is_constant;
-        if product.window.is_some() || !has_few_lines || steps < 2 {
+        let has_few_filters = product.columns.never_exceeds(core.lane_count(product.dtype) / 2)
+            && layout.right.is_constant
+            && layout.left.along_depth;
+        if steps < 2 || !if product.window.is_some() { has_few_filters } else { has_few_lines } {
             return Vec::new();
         }
         let size = product.dtype.computed_as().size() as i64;
@@ -52,10 +66,11 @@ impl Dots {
                 + (gathered[0] + gathered[1]) * CYCLES_PER_GATHER;
             let tasks = task_count(product, cycles as i64);
             // The operand with fewer lines is read again and again, so a task's part of it must fit the cache.
-            let fitting = ceil_div(rows.min(columns) * depth * size, core.cpu.l2_bytes as i64 / 4);
+            let shared = if product.window.is_some() { 1 } else { rows.min(columns) * depth * size };
+            let fitting = ceil_div(shared, core.cpu.l2_bytes as i64 / 4);
             let parts =
                 parts_for(product, tasks, tiles.max(panels) / 2).max((fitting as u64).next_power_of_two() as i64);
-            let blocks = ceil_div(tasks, parts);
+            let blocks = ceil_div(tasks, parts).min(product.window.map_or(tasks, |_| most_row_blocks(product)));
             let (tiles_per_task, panels_per_task) =
                 if rows > columns { (ceil_div(tiles, blocks), panels) } else { (tiles, ceil_div(panels, blocks)) };
             (cycles, Self { tile, tiles_per_task, panels_per_task, parts })
@@ -82,13 +97,24 @@ pub(super) fn generate(core: &Core, product: &Product, config: Dots, split: &Spl
     let (tile_range, panel_range) = (share(k, &tiles.count, &grid[2], &at[2]), share(k, &panels, &grid[3], &at[3]));
     let span = split.span(k, &product.depth_count(), &at[1]);
 
-    let left = Box::new(|row: &Expr, step: &Expr, lanes: &Lanes| {
-        let index = product.left_index(&batch, &shape::unflatten(row, &product.rows), &[&span.first + step]);
-        core.site.load(product.left, &index, lanes)
-    });
-    let range = (tiles.start(&tile_range.0), tiles.start(&tile_range.1).at_most(rows));
-    let block = Block { slot: 0, key: &slice * &grid[2] + &at[2], range, most: config.tiles_per_task * tile.rows };
-    let left = block.reader(core, product, &span, left, is_direct(layout.left, &panels));
+    let (key, first) = (&slice * &grid[2] + &at[2], tiles.start(&tile_range.0));
+    let (end, most) = (tiles.start(&tile_range.1).at_most(rows), config.tiles_per_task * tile.rows);
+    let left = if product.window.is_some() {
+        let (first, most_rows) = (k.keep_within(first, rows), rows.at_most(most));
+        let block = left::Block { key, first, end, most_rows, span: span.clone(), line: Some(Expr::ONE) };
+        Rows::OfWindows(Left::new(core, product, &layout, &batch, &block))
+    } else {
+        let source = Box::new(|row: &Expr, step: &Expr, lanes: &Lanes| {
+            let index = product.left_index(&batch, &shape::unflatten(row, &product.rows), &[&span.first + step]);
+            core.site.load(product.left, &index, lanes)
+        });
+        let block = Block { slot: 0, key, range: (first, end), most };
+        Rows::OfMatrix(block.reader(core, product, &span, source, is_direct(layout.left, &panels)))
+    };
+    let (segments, length) = match &left {
+        Rows::OfMatrix(_) => (&Expr::ONE, &span.length),
+        Rows::OfWindows(left) => (&left.segments, &left.steps),
+    };
     let right = right_lines(core, product, &batch, &span)?;
     let range = (&panel_range.0 * tile.vectors, (&panel_range.1 * tile.vectors).at_most(columns));
     let block = Block { slot: 1, key: &slice * &grid[3] + &at[3], range, most: config.panels_per_task * tile.vectors };
@@ -100,24 +126,32 @@ pub(super) fn generate(core: &Core, product: &Product, config: Dots, split: &Spl
         let own_columns: Vec<_> = (0..tile.vectors).map(column).collect();
         tiles.with_rows(k, number, &|rows| {
             let sums = Tile::zeroed(k, Ty::new(product.dtype.computed_as(), lanes.count), rows.len(), tile.vectors);
-            let add = |count: &Expr, lanes_of: &dyn Fn(&Expr) -> (Lanes, Expr)| {
-                let load = |lines: &Lines, line: &Expr, vector: &Expr| {
-                    let (lanes, step) = lanes_of(vector);
-                    let loaded = lines(line, &step, &lanes);
-                    k.keep(lanes.masked(&loaded, loaded.like(0)))
+            let starts: Vec<_> = rows.iter().map(|row| left.start(k, row)).collect();
+            k.repeat(segments, |segment| {
+                let add = |count: &Expr, lanes_of: &dyn Fn(&Expr) -> (Lanes, Expr)| {
+                    let masked = |vector: &Expr, load: &dyn Fn(&Expr, &Lanes) -> Val| {
+                        let (lanes, step) = lanes_of(vector);
+                        let loaded = load(&step, &lanes);
+                        k.keep(lanes.masked(&loaded, loaded.like(0)))
+                    };
+                    let left = |row: usize, vector: &Expr| {
+                        masked(vector, &|step, lanes| left.load(k, &starts[row], &segment, step, lanes))
+                    };
+                    let right = |vector: &Expr, at: usize| {
+                        masked(vector, &|step, lanes| right(&own_columns[at], &(&segment * length + step), lanes))
+                    };
+                    sums.multiply(count, &left, &right, &|_| {});
                 };
-                let right = |vector: &Expr, at: usize| load(&right, &own_columns[at], vector);
-                sums.multiply(count, &|row, vector| load(&left, &rows[row], vector), &right, &|_| {});
-            };
-            let whole = span.length.floor_div(lanes.count);
-            add(&whole, &|vector| (lanes.clone(), vector * lanes.count + &lanes.var));
-            k.when(Val::index_below(&whole * lanes.count, &span.length), || {
-                add(&Expr::ONE, &|_| lanes.exact(&whole, &span.length));
+                let whole = length.floor_div(lanes.count);
+                add(&whole, &|vector| (lanes.clone(), vector * lanes.count + &lanes.var));
+                k.when(Val::index_below(&whole * lanes.count, length), || {
+                    add(&Expr::ONE, &|_| lanes.exact(&whole, length));
+                });
             });
             sums.finish(core.site.has_long_epilogue(), rows, &|row, vector, sum| {
                 let row = shape::unflatten(row, &product.rows);
                 let index = product.result_index(&batch, &row, &own_columns[vector]);
-                split.store(core, &at[1], &index, &Lanes::scalar(k), maths::across_lanes(k, Binary::Add, &sum));
+                split.store(core.site, &at[1], &index, &Lanes::scalar(k), maths::across_lanes(k, Binary::Add, &sum));
             });
         });
     };
@@ -130,6 +164,23 @@ pub(super) fn generate(core: &Core, product: &Product, config: Dots, split: &Spl
         each(panel_range, &|panel| each(tile_range, &|number| multiply(number, panel)));
     }
     Ok(())
+}
+
+impl Rows<'_> {
+    /// What [`Self::load`] takes for a row.
+    fn start(&self, k: &Builder, row: &Expr) -> Expr {
+        match self {
+            Self::OfMatrix(_) => row.clone(),
+            Self::OfWindows(left) => left.row_start(k, row),
+        }
+    }
+
+    fn load(&self, k: &Builder, start: &Expr, segment: &Expr, step: &Expr, lanes: &Lanes) -> Val {
+        match self {
+            Self::OfMatrix(lines) => lines(start, step, lanes),
+            Self::OfWindows(left) => lanes.load(k, left.array, &left.address(start, segment, step)),
+        }
+    }
 }
 
 /// Whether an operand that is read in so many passes needs no copy.
@@ -146,7 +197,10 @@ fn right_lines<'a>(core: &'a Core, product: &'a Product, batch: &'a [Expr], span
     }
     let sizes = [&product.batch[..], &[product.columns.clone(), product.depth_count()]].concat();
     let packed = core.site.packed(product.right, product.dtype, &|g, right| {
-        g.view(right, &sizes, |at| product.right_index(&at[..batch.len()], &at[batch.len() + 1..], &at[batch.len()]))
+        g.view(right, &sizes, |at| {
+            let depth = shape::unflatten(&at[batch.len() + 1], &product.depth);
+            product.right_index(&at[..batch.len()], &depth, &at[batch.len()])
+        })
     })?;
     Ok(Box::new(move |column, step, lanes| {
         let address = shape::flatten(&[batch, &[column.clone(), &span.first + step]].concat(), &sizes);

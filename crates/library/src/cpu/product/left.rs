@@ -2,8 +2,8 @@
 
 use super::Layout;
 use super::halo::Halo;
-use super::split::Span;
 use super::words::{load_left, locate_left};
+use crate::cpu::split::Span;
 use crate::cpu::tile::{MAX_UNROLLED_DEPTH, UNROLL};
 use crate::cpu::transpose::transpose;
 use crate::cpu::{CACHE_LINE, Core, with_last};

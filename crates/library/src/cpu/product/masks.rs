@@ -3,8 +3,8 @@
 //! A mask compares positions, and selects either between an operand and zero, or between the result and something else.
 //! As in BLAS, a zero that is left out does not turn an infinity in the other operand into a NaN.
 
-use super::split::Span;
 use crate::cpu::Core;
+use crate::cpu::split::Span;
 use crate::product::Product;
 use graph::{Graph, Op, Value};
 use kernel::{Builder, Val};

@@ -6,8 +6,8 @@
 use super::config::{Config, Pace, usual};
 use super::left::{Block, Left};
 use super::method::{blend, operand_bytes};
-use super::split::Span;
 use super::{Layout, Panels};
+use crate::cpu::split::Span;
 use crate::cpu::tile::TileShape;
 use crate::cpu::{Core, ceil_div, share};
 use crate::product::Product;

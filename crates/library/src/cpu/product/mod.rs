@@ -12,24 +12,23 @@ mod masks;
 mod matrix;
 mod method;
 mod right;
-mod split;
 mod stream;
 mod winograd;
 mod words;
 
 use super::Core;
+use super::split::Split;
 use crate::fused::{Generated, Job, Summary};
 use crate::product::Product;
 pub(super) use config::usual;
-use graph::Value;
+use graph::{Reduction, Value};
 use hardware::Cpu;
 use layout::Layout;
 use method::Method;
 pub(super) use method::{CHANGE_HANDICAP, near};
 use passes::quantized::Blocks;
 pub(super) use right::Panels;
-use split::Split;
-use tensor::{Expr, Result};
+use tensor::Result;
 
 /// One kernel, or two where tasks share the depth.
 pub(super) fn generate(job: &Job, cpu: &Cpu, anchor: Value) -> Result<Vec<Generated>> {
@@ -44,7 +43,7 @@ pub(super) fn generate(job: &Job, cpu: &Cpu, anchor: Value) -> Result<Vec<Genera
         let packed = words::pack(core, &product).unwrap_or_else(|| product.clone());
         let problem = method::problem_name(core, &product, &packed);
         let method = job.choose(problem.clone(), Method::candidates(core, &product, &packed));
-        let split = Split::new(job, anchor, method.parts());
+        let split = Split::new(job, anchor, method.parts(), Reduction::Sum);
         let flops = match &method {
             Method::Direct(config) => direct::generate(core, &packed, *config, &split)?,
             Method::Transposed(config) => direct::generate(core, &product.transposed(), *config, &split)?,
@@ -53,10 +52,8 @@ pub(super) fn generate(job: &Job, cpu: &Cpu, anchor: Value) -> Result<Vec<Genera
             Method::Winograd(tiling) => winograd::generate(core, &product, tiling)?,
         };
         let title = format!("{problem} {method}");
-        unfinished = (split.parts > 1).then(|| (split, title.clone()));
+        unfinished = Some(split);
         Ok(Summary { title, flops })
     })?;
-    let Some((split, title)) = unfinished else { return Ok(vec![first]) };
-    let second = Core::generate(job, cpu, |core| split.add_parts(core).map(|()| Summary { title, flops: Expr::ZERO }))?;
-    Ok(vec![first, second])
+    unfinished.expect("the template ran").finish(job, cpu, first)
 }

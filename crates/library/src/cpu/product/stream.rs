@@ -5,7 +5,7 @@
 
 use super::config::Config;
 use super::left::Left;
-use super::split::Span;
+use crate::cpu::split::Span;
 use crate::cpu::{CACHE_LINE, Core, ceil_div};
 use crate::product::Product;
 use kernel::{Array, Val};

@@ -41,7 +41,7 @@ pub(super) fn generate(core: &Core, chain: &Chain) -> Result<Summary> {
     }
     let (window, vectors) = (Lines::new(core, sliding), channels.ceil_div(core.lane_count(sliding.dtype)));
     let slide = |line: &Expr, first: &Expr, count: &Expr| {
-        site.making(chain.slid, || window.line(&[image.clone(), line.clone()], first, count));
+        site.making(chain.slid, || window.line(&[image.clone(), line.clone()], None, first, count));
     };
     if let Some(before) = &before {
         let (top, input) = (&sliding.window[0], core.graph.shape(sliding.input));
