@@ -63,6 +63,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--zoo", type=Path, default=HERE / "work/zoo", help="the models' folder; missing ones are made")
     parser.add_argument("--binary", type=Path, help="default: a release build of this repository")
     parser.add_argument("--threads", type=positive, default=2, help="default: 2")
+    parser.add_argument("--arch", help="the instruction set of Tilewright and of the peak; the peers use the best")
     parser.add_argument("--rounds", type=positive, default=20, help="default: 20")
     parser.add_argument("--seconds", type=positive, default=15, help="a slow model gets fewer rounds; default: 15")
     parser.add_argument("--peer", action="append", choices=PEERS, help="may be repeated; default: all")
@@ -81,6 +82,7 @@ def main() -> int:
     settings = Settings(
         binary=args.binary.resolve() if args.binary else build_binary(),
         threads=args.threads,
+        build_options=[f"--arch={args.arch}"] if args.arch else [],
         rounds=args.rounds,
         seconds=args.seconds,
         peers=args.peer or list(PEERS),

@@ -28,6 +28,7 @@ FIXED, DYNAMIC = "tilewright", "dynamic"
 class Settings:
     binary: Path
     threads: int
+    build_options: list[str]
     rounds: int
     seconds: int
     peers: list[str]
@@ -62,7 +63,7 @@ class Result:
 def build(case: Case, settings: Settings, engine: Path, cache: Path) -> float:
     command = [str(settings.binary), "build", str(case.model), "-o", str(engine), f"--cache-dir={cache}", "-q"]
     started = time.perf_counter()
-    subprocess.run(command + case.shape_options(), check=True)
+    subprocess.run(command + settings.build_options + case.shape_options(), check=True)
     return time.perf_counter() - started
 
 
@@ -92,7 +93,7 @@ def measure(case: Case, settings: Settings) -> Result:
         ours = stack.enter_context(Tilewright.start(settings.binary, engine, case, [threads]))
         contenders: dict[str, Contender] = {FIXED: ours}
         if settings.dynamic and case.dynamic:
-            options = [threads, f"--cache-dir={cache}"]
+            options = [threads, f"--cache-dir={cache}", *settings.build_options]
             contenders[DYNAMIC] = stack.enter_context(Tilewright.start(settings.binary, case.model, case, options))
         for name in settings.peers:
             try:

@@ -102,12 +102,21 @@ pub enum Op {
         otherwise: Arc<Graph>,
     },
     /// `(carried…, captured…)`: while the first carried value, a boolean scalar, holds, runs `body` on all operands and
-    /// replaces the carried ones by its outputs. Its type is an empty placeholder.
+    /// replaces the carried ones by its outputs. With `rounds`, no condition is carried. Its type is an empty placeholder.
     While {
         body: Arc<Graph>,
+        rounds: Option<Rounds>,
     },
     /// One result of a `Primitive`, an `If` or a `While`. A dimension that is a symbol not yet bound is bound by it.
     Result(usize),
+}
+
+/// A loop's rounds, where their number is known before it starts. The host counts them, so it need not wait for a device.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Rounds {
+    /// Counts from 0, and is bound only within the body.
+    pub index: Var,
+    pub count: Expr,
 }
 
 macro_rules! named {
@@ -284,9 +293,14 @@ impl Op {
     pub fn subgraphs(&self) -> Vec<&Graph> {
         match self {
             Self::If { then, otherwise } => vec![then, otherwise],
-            Self::While { body } => vec![body],
+            Self::While { body, .. } => vec![body],
             _ => Vec::new(),
         }
+    }
+
+    /// The symbol that counts a loop's [`Rounds`].
+    pub fn round_index(&self) -> Option<&Var> {
+        if let Self::While { rounds: Some(rounds), .. } = self { Some(&rounds.index) } else { None }
     }
 
     /// Whether it is no tensor itself, and is read only through [`Self::Result`].
@@ -314,6 +328,7 @@ impl Op {
                 _ => Vec::new(),
             },
             Self::Nest(nest) => nest.exprs().collect(),
+            Self::While { rounds: Some(rounds), .. } => vec![&rounds.count],
             Self::Gather(coordinates) | Self::Scatter { coordinates, .. } => coordinates
                 .iter()
                 .filter_map(|coordinate| if let Coordinate::Computed(expr) = coordinate { Some(expr) } else { None })

@@ -159,8 +159,8 @@ fn rule(op: &Op, operands: &[&Type], result: &Type) -> Verdict {
             let alike = output_types(then).zip(output_types(otherwise)).all(|(a, b)| a.is_like(b));
             need(alike, "the branches' results differ in element type or rank")
         }
-        (Op::While { body }, [condition, ..]) => {
-            is_condition(condition).and(accepts(body, operands))?;
+        (Op::While { body, rounds }, [condition, ..]) => {
+            if rounds.is_none() { is_condition(condition) } else { Ok(()) }.and(accepts(body, operands))?;
             need((1..=operands.len()).contains(&body.outputs().len()), "the body gives the wrong number of results")?;
             let alike = output_types(body).zip(operands).all(|(a, b)| a.is_like(b));
             need(alike, "a carried value changes its element type or rank")

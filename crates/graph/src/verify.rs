@@ -3,7 +3,7 @@
 use crate::{Graph, Op, Value, typing};
 use std::collections::HashSet;
 use tensor::expr::Name;
-use tensor::{Error, Expr, Result};
+use tensor::{Error, Expr, Result, Var};
 
 /// Checks that operands come first, that every node is well typed, and that symbols are bound before their use.
 pub fn verify(graph: &Graph) -> Result<()> {
@@ -44,7 +44,9 @@ fn verify_node(graph: &Graph, value: Value, bound: &mut HashSet<Name>) -> Result
     } else if node.operands.iter().any(|&operand| graph.op(operand).has_results()) {
         return Err(Error::internal("a node with several results is used as a tensor"));
     }
+    let index = node.op.round_index().map(Var::name).filter(|&name| bound.insert(name.clone()));
     node.op.subgraphs().into_iter().try_for_each(|subgraph| verify_within(subgraph, bound))?;
+    index.into_iter().for_each(|name| _ = bound.remove(name));
     bound.extend(node.binds());
     node.exprs().try_for_each(|expr| check_bound(expr, bound))
 }

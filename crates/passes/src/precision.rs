@@ -191,10 +191,13 @@ impl Lowering<'_> {
         self.rebuild.new.cast(value, self.old.dtype(old))
     }
 
-    /// Casts before any views, so that they stay addressing of 16-bit memory.
+    /// Casts before any views, so that they stay addressing of 16-bit memory. One that picks a part for each round
+    /// of a loop is left out, or each round would cast the whole.
     fn narrowed(&mut self, value: Value) -> Result<Value> {
         let g = &mut self.rebuild.new;
-        let views = std::iter::successors(Some(value), |&x| (g.behind_views(x) != x).then(|| g.operands(x)[0]));
+        let picks = |x: Value| g.op(x).exprs().iter().any(|at| !at.has_indices() && at.as_const().is_none());
+        let views =
+            std::iter::successors(Some(value), |&x| (g.behind_views(x) != x && !picks(x)).then(|| g.operands(x)[0]));
         let mut views: Vec<_> = views.collect();
         let source = views.pop().unwrap_or(value);
         let mut narrow = g.cast(source, self.to)?;

@@ -65,7 +65,7 @@ impl<'a> Rebuild<'a> {
 pub(crate) fn map_subgraphs(op: &Op, pass: &dyn Fn(&Graph) -> Result<Graph>) -> Result<Op> {
     Ok(match op {
         Op::If { then, otherwise } => Op::If { then: Arc::new(pass(then)?), otherwise: Arc::new(pass(otherwise)?) },
-        Op::While { body } => Op::While { body: Arc::new(pass(body)?) },
+        Op::While { body, rounds } => Op::While { body: Arc::new(pass(body)?), rounds: rounds.clone() },
         _ => op.clone(),
     })
 }

@@ -3,7 +3,7 @@
 use super::bound::Bound;
 use super::in_sequence;
 use super::scope::Scope;
-use graph::{Graph, Op, Type, Value};
+use graph::{Graph, Op, Rounds, Type, Value};
 use library::Memory;
 use plan::{Action, BufferId, Formula, SymbolId, Token};
 use std::collections::HashMap;
@@ -47,7 +47,9 @@ impl Scope<'_> {
                 self.place(value, *buffer);
             }
             Op::If { then, otherwise } => drop(results.insert(value, self.lower_if([then, otherwise], operands)?)),
-            Op::While { body } => drop(results.insert(value, self.lower_while(body, operands)?)),
+            Op::While { body, rounds } => {
+                drop(results.insert(value, self.lower_while(body, rounds.as_ref(), operands)?))
+            }
             op => unreachable!("{op:?} is not control flow"),
         }
         Ok(())
@@ -103,13 +105,15 @@ impl Scope<'_> {
         Ok(shared.iter().zip(buffers).map(|(ty, buffer)| self.outcome(ty, buffer)).collect())
     }
 
-    fn lower_while(&mut self, body: &Graph, operands: &[Value]) -> Result<Vec<Outcome>> {
+    fn lower_while(&mut self, body: &Graph, rounds: Option<&Rounds>, operands: &[Value]) -> Result<Vec<Outcome>> {
         let (lowering, (initial, captured)) = (self.lowering, operands.split_at(body.outputs().len()));
         self.actions.extend(self.enter(body, operands).0);
         let carried: Vec<_> =
             types(body, body.inputs()).take(initial.len()).map(|ty| (ty, lowering.temporary(ty))).collect();
         initial.iter().zip(&carried).try_for_each(|(&value, &(_, buffer))| self.copy(value, buffer))?;
-        let scope = Scope::new(lowering, body, self.enter(body, operands).1);
+        let mut bound = self.enter(body, operands).1;
+        rounds.iter().for_each(|rounds| _ = bound.insert(&rounds.index));
+        let scope = Scope::new(lowering, body, bound);
         let buffer = |at: usize, ty| if scope.updates_input(at) { carried[at].1 } else { lowering.temporary(ty) };
         let next: Vec<_> = types(body, body.outputs()).enumerate().map(|(at, ty)| (ty, buffer(at, ty))).collect();
         let ids = |buffers: &[(&Type, BufferId)]| buffers.iter().map(|(_, buffer)| *buffer).collect::<Vec<_>>();
@@ -129,10 +133,25 @@ impl Scope<'_> {
         for (&(ty, to), &(_, from)) in carried.iter().zip(&next).filter(|(carried, next)| carried.1 != next.1) {
             actions.push(Action::Copy { from, to, bytes: lowering.formula(&ty.bytes()) });
         }
-        let (flag, read_back) = self.read_flag(carried[0].1);
-        actions.push(read_back.clone());
-        self.actions.extend([read_back, Action::While { nonzero: flag, body: in_sequence(actions) }]);
+        let (nonzero, [first, again]) = match rounds {
+            Some(rounds) => self.count(rounds),
+            None => {
+                let (flag, read_back) = self.read_flag(carried[0].1);
+                (flag, [read_back.clone(), read_back])
+            }
+        };
+        actions.push(again);
+        self.actions.extend([first, Action::While { nonzero, body: in_sequence(actions) }]);
         Ok(carried.iter().map(|&(ty, buffer)| self.outcome(ty, buffer)).collect())
+    }
+
+    /// What is zero once all rounds are done, and the actions before the first and after each.
+    fn count(&self, Rounds { index, count }: &Rounds) -> (Formula, [Action; 2]) {
+        // After the last round the index is outside its range, on which an expression would rely.
+        let symbol = self.lowering.symbols.id(index);
+        let left = [&self.lowering.formula(&(count.at_least(0) * -1)).0[..], &[Token::Symbol(symbol), Token::Add]].concat();
+        let next = vec![Token::Symbol(symbol), Token::Constant(1), Token::Add];
+        (Formula(left), [Formula::constant(0), Formula(next)].map(|value| Action::Define { symbol, value }))
     }
 
     fn read_flag(&self, buffer: BufferId) -> (Formula, Action) {

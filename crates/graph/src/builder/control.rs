@@ -1,6 +1,6 @@
 //! Operators that run subgraphs.
 
-use crate::{Builder, Graph, Op, Type, Value};
+use crate::{Builder, Graph, Op, Rounds, Type, Value};
 use std::sync::Arc;
 use tensor::{DType, Expr, Result};
 
@@ -18,8 +18,14 @@ impl Builder {
     }
 
     /// The carried values after [`Op::While`] on `operands`. A size that `body` changes is a new symbol in `results`.
-    pub fn repeat(&mut self, body: Graph, operands: &[Value], results: Vec<Type>) -> Result<Vec<Value>> {
-        self.with_results(Op::While { body: Arc::new(body) }, operands, results)
+    pub fn repeat(
+        &mut self,
+        body: Graph,
+        rounds: Option<Rounds>,
+        operands: &[Value],
+        results: Vec<Type>,
+    ) -> Result<Vec<Value>> {
+        self.with_results(Op::While { body: Arc::new(body), rounds }, operands, results)
     }
 
     /// Repeats a graph without subgraphs on `operands`, which have the types of its inputs. Gives its outputs.

@@ -10,7 +10,7 @@ mod products;
 mod rows;
 mod strided;
 
-use crate::{Builder, Graph, Node, Op, Requirement, Type, Value};
+use crate::{Builder, Graph, Node, Op, Requirement, Rounds, Type, Value};
 pub use limit::refuse_huge_constants;
 use std::collections::{BTreeMap, HashMap};
 use tensor::expr::Name;
@@ -202,7 +202,16 @@ fn step(node: &Node, mut operands: Vec<Tensor>, inputs: &[Tensor], symbols: &mut
         Op::If { then, otherwise } => {
             return run(if operands[0].get(0).is_true() { then } else { otherwise }, &operands[1..], symbols.clone());
         }
-        Op::While { body } => {
+        Op::While { body, rounds: Some(Rounds { index, count }) } => {
+            for round in 0..symbols.value(count)? {
+                let mut within = symbols.clone();
+                within.bind(index, round)?;
+                let carried = run(body, &operands, within)?;
+                operands.splice(..carried.len(), carried);
+            }
+            return Ok(operands);
+        }
+        Op::While { body, rounds: None } => {
             while operands[0].get(0).is_true() {
                 let carried = run(body, &operands, symbols.clone())?;
                 operands.splice(..carried.len(), carried);

@@ -2,7 +2,7 @@
 
 use super::Scope;
 use super::cursor::Cursor;
-use crate::{Attention, Binary, Builder, Compare, Coordinate, Graph, Mask, Op, Reduction, Requirement};
+use crate::{Attention, Binary, Builder, Compare, Coordinate, Graph, Mask, Op, Reduction, Requirement, Rounds};
 use crate::{Type, Unary, Value, WindowAxis};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -220,7 +220,15 @@ impl<'a> Parser<'a> {
             "primitive" => Op::Primitive(Arc::new(super::primitive::parse(text, &self.scope)?)),
             "bind" => Op::Bind(self.scope.symbol(&text.expect("to").and_then(|()| text.symbol_name())?)),
             "if" => Op::If { then: subgraph(text)?, otherwise: subgraph(text)? },
-            "while" => Op::While { body: subgraph(text)? },
+            "while" => {
+                let mut rounds = None;
+                if text.accept("counting") {
+                    let index = self.scope.symbol(&text.symbol_name()?);
+                    rounds =
+                        Some(Rounds { index, count: text.expect("to").and_then(|()| text.expr(&self.scope, &[]))? });
+                }
+                Op::While { body: subgraph(text)?, rounds }
+            }
             "result" => Op::Result(labelled(text, "at")?),
             _ => plain_op(name).ok_or_else(|| Error::invalid(format!("there is no operator `{name}`")))?,
         })

@@ -70,8 +70,10 @@ impl<'a> Printer<'a> {
 
     fn declare_symbols(&mut self) -> String {
         let graph = self.graph;
-        let bound =
-            graph.nodes.iter().filter_map(|node| if let Op::Bind(symbol) = &node.op { Some(symbol) } else { None });
+        let bound = graph
+            .nodes
+            .iter()
+            .filter_map(|node| if let Op::Bind(symbol) = &node.op { Some(symbol) } else { node.op.round_index() });
         let exprs = graph.nodes.iter().flat_map(|node| node.exprs());
         let exprs = exprs.chain(graph.requirements().iter().map(|requirement| &requirement.nonnegative));
         let mut declarations = Vec::new();
@@ -125,6 +127,10 @@ impl<'a> Printer<'a> {
                 super::primitive::Printer { f, function }.primitive(primitive)
             }
             Op::Bind(symbol) => write!(f, " to {symbol}"),
+            Op::While { body, rounds: Some(rounds) } => {
+                write!(f, " counting {} to {} ", rounds.index, rounds.count)?;
+                Printer::new(body, self.scope.clone(), self.depth + 1).graph(f)
+            }
             _ => op.subgraphs().into_iter().try_for_each(|subgraph| {
                 f.write_str(" ")?;
                 Printer::new(subgraph, self.scope.clone(), self.depth + 1).graph(f)

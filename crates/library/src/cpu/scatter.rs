@@ -1,16 +1,24 @@
 //! Scatters.
 
-use super::{Core, with_last};
+use super::{Core, generic, with_last};
 use crate::fused::Summary;
 use graph::{Coordinate, Op, Value};
 use kernel::Lanes;
 use tensor::{Expr, Result, Var, shape};
 
-/// Applies the updates to a copy of the data, in order, on one thread.
+/// Applies the updates to a copy of the data. If they may meet, one thread takes them in order.
 pub(super) fn generate(core: &Core, anchor: Value) -> Result<Summary> {
     let (k, graph, operands) = (core.k, core.graph, core.graph.operands(anchor));
-    let Op::Scatter { coordinates, .. } = graph.op(anchor) else { unreachable!("dispatched on the operator") };
+    let Op::Scatter { coordinates, combine } = graph.op(anchor) else { unreachable!("dispatched on the operator") };
     let (sizes, axes) = (graph.shape(operands[1]), shape::axes(graph.shape(operands[1])));
+    let is_kept = |axis: &Expr| axis.is(0) || coordinates.contains(&Coordinate::Computed(axis.clone()));
+    if combine.is_none() && operands.len() == 2 && axes.iter().all(is_kept) {
+        let steps = core.site.count_steps(|probe| probe.scatter(anchor, &axes));
+        generic::run(core, graph.dtype(anchor), sizes, 3 + steps as i64 / 2, &|site, index, lanes| {
+            site.scatter_lanes(anchor, index, lanes);
+        })?;
+        return Ok(Summary::of_scatter(graph, anchor));
+    }
     // Whether a row of updates goes to one row of the data, in the same order.
     let moves_rows = |last: &Var| {
         let follows =

@@ -133,6 +133,12 @@ impl Node<'_, '_> {
         self.new_symbol(usual).into()
     }
 
+    /// A new symbol that counts the rounds of a loop.
+    pub fn round_index(&self, count: &Expr) -> Var {
+        let last = count.range().1.clamp(2, MAX_SIZE) - 1;
+        Var::symbol(&format!("round#{}", self.scope.session.next_serial()), 0, (count.usual() / 2).clamp(1, last), last)
+    }
+
     fn new_symbol(&self, usual: i64) -> Var {
         Var::size(&format!("size#{}", self.scope.session.next_serial()), usual.clamp(1, MAX_SIZE))
     }

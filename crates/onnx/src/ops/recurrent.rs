@@ -1,7 +1,7 @@
 //! RNN, GRU and LSTM. The inputs of all steps are projected by one matrix product before the loop.
 
 use super::activation::Activation;
-use super::control::{Next, Trips, repeat};
+use super::control::{Next, Trips, put_row, repeat};
 use super::*;
 
 pub const OPS: &[OpDef] = &[
@@ -27,6 +27,9 @@ impl Cell {
         }
     }
 }
+
+/// Takes the next value of the state at a position, and gives what stands for it from then on.
+type Keep<'a> = &'a mut dyn FnMut(&mut Builder, usize, Value) -> Result<Value>;
 
 /// One direction of a layer.
 struct Direction<'a> {
@@ -81,21 +84,8 @@ fn recurrent(node: &Node, g: &mut Builder, cell: Cell) -> Result<Outputs> {
         let states = (5..5 + state_count).map(|at| part(g, at, &dims![batch, hidden])).collect::<Result<Vec<_>>>()?;
 
         let layer = Direction { cell, activations, clip };
-        let mut last = repeat(node, g, Trips::Exactly(&steps), &states, &captured, |g, step| {
-            let [projected, recurrence, bias, peepholes] = step.captured()?;
-            let input = g.take(projected, 0, step.index)?;
-            let mut carried = layer.step(g, input, &step.carried, [recurrence, bias, peepholes])?;
-            let mut emitted = carried[0];
-            if let Some(&lengths) = step.captured.get(4) {
-                let running = formula(g, [lengths], |[length]| length.cast(DType::I64).gt(step.index))?;
-                emitted = formula(g, [running, emitted], |[running, state]| running.select(state, 0.0))?;
-                for (new, &old) in carried.iter_mut().zip(&step.carried) {
-                    *new = g.select(running, *new, old)?;
-                }
-            }
-            Ok(Next { proceed: None, carried, emitted: node.wants_output(0).then_some(emitted).into_iter().collect() })
-        })?;
-        results[0].extend(last.split_off(state_count).pop().map(|all| ordered(g, all)).transpose()?);
+        let (all, last) = layer.run(node, g, &steps, &states, &captured)?;
+        results[0].extend(node.wants_output(0).then(|| ordered(g, all)).transpose()?);
         results[1..].iter_mut().zip(last).for_each(|(result, state)| result.push(state));
     }
     let mut outputs = vec![None; results.len()];
@@ -113,9 +103,66 @@ impl Direction<'_> {
         self.activations[position].apply(self.clip.map_or(x, |limit| x.clamp(-limit, limit)))
     }
 
-    /// The next states, given this step's projected input.
-    fn step(&self, g: &mut Builder, input: Value, states: &[Value], weights: [Value; 3]) -> Result<Vec<Value>> {
-        let ([recurrence, bias, peepholes], state) = (weights, states[0]);
+    /// The outputs of all steps, and the last states. `captured` holds the projected inputs, the three operands of
+    /// [`Self::step`] and any lengths.
+    ///
+    /// A step reads one row of each state's history and writes the next in place, so nothing is copied between steps.
+    fn run(
+        &self,
+        node: &Node,
+        g: &mut Builder,
+        steps: &Expr,
+        states: &[Value],
+        captured: &[Value],
+    ) -> Result<(Value, Vec<Value>)> {
+        let runs_at = |g: &mut Builder, time: Value, lengths: Value| {
+            formula(g, [lengths, time], |[length, time]| length.cast(DType::I64).gt(time))
+        };
+        let advance = |g: &mut Builder, time: Value, states: &[Value], captured: &[Value], keep: Keep| {
+            let running = captured.get(4).map(|&lengths| runs_at(g, time, lengths)).transpose()?;
+            let now = g.as_exprs(time).ok_or_else(|| Error::internal("the time of a step is unknown"))?.remove(0);
+            let input = row(g, captured[0], &now)?;
+            self.step(g, input, states, [captured[1], captured[2], captured[3]], &mut |g, position, next| {
+                let next = running.map_or(Ok(next), |running| g.select(running, next, states[position]))?;
+                keep(g, position, next)
+            })
+        };
+        let (all, last) = if steps.is(1) {
+            let time = g.scalar(DType::I64, 0);
+            let last = advance(g, time, states, captured, &mut |_, _, next| Ok(next))?;
+            (g.unsqueeze(last[0], 0)?, last)
+        } else {
+            let shape = [&[steps + 1], g.shape(states[0])].concat();
+            let first = states.iter().map(|&state| g.broadcast(state, &shape)).collect::<Result<Vec<_>>>()?;
+            let histories = repeat(node, g, Trips::Exactly(steps), &first, captured, |g, step| {
+                let now = g.as_exprs(step.index).ok_or_else(|| Error::internal("a loop is not counted"))?.remove(0);
+                let states = step.carried.iter().map(|&history| row(g, history, &now)).collect::<Result<Vec<_>>>()?;
+                let mut carried = step.carried.clone();
+                advance(g, step.index, &states, &step.captured, &mut |g, position, next| {
+                    carried[position] = put_row(g, carried[position], &(&now + 1), next)?;
+                    row(g, carried[position], &(&now + 1))
+                })?;
+                Ok(Next { carried, ..Next::default() })
+            })?;
+            let last = histories.iter().map(|&history| row(g, history, steps)).collect::<Result<_>>()?;
+            (g.slice(histories[0], 0, &Expr::ONE, steps, 1)?, last)
+        };
+        let Some(&lengths) = captured.get(4) else { return Ok((all, last)) };
+        let times = g.positions(steps, DType::I64).and_then(|times| g.along(times, 0, 3))?;
+        let running = runs_at(g, times, lengths)?;
+        Ok((formula(g, [running, all], |[running, state]| running.select(state, 0.0))?, last))
+    }
+
+    /// The next states, given this step's projected input. Each goes through `keep` before it is used.
+    fn step(
+        &self,
+        g: &mut Builder,
+        input: Value,
+        states: &[Value],
+        [recurrence, bias, peepholes]: [Value; 3],
+        keep: Keep,
+    ) -> Result<Vec<Value>> {
+        let state = states[0];
         let hidden = g.sizes(state).remove(1);
         // The state's share of `count` gates, from gate `first` on.
         let share = |g: &mut Builder, state: Value, first: usize, count: usize| {
@@ -126,7 +173,8 @@ impl Direction<'_> {
         match self.cell {
             Cell::Plain => {
                 let shared = share(g, state, 0, 1)?;
-                Ok(vec![formula(g, [input], |[input]| self.activate(0, input + shared))?])
+                let next = formula(g, [input], |[input]| self.activate(0, input + shared))?;
+                Ok(vec![keep(g, 0, next)?])
             }
             Cell::Gru { linear_before_reset } => {
                 let ([update, reset, new], shared) =
@@ -140,28 +188,36 @@ impl Direction<'_> {
                     true => g.narrow(shared, 1, &hidden * 2, &hidden).and_then(|shared| g.mul(reset, shared))?,
                     false => g.mul(reset, state).and_then(|state| share(g, state, 2, 1))?,
                 };
-                Ok(vec![formula(g, [update, new], |[z, new]| {
-                    (1.0 - z) * self.activate(1, new + recalled) + z * state
-                })?])
+                let next =
+                    formula(g, [update, new], |[z, new]| (1.0 - z) * self.activate(1, new + recalled) + z * state)?;
+                Ok(vec![keep(g, 0, next)?])
             }
             Cell::Lstm { input_forget } => {
                 let has_peepholes = g.as_scalar(peepholes).is_none_or(Scalar::is_true);
                 let sums = share(g, state, 0, 4).and_then(|shared| g.add(input, shared))?;
                 let ([i, o, f, c], peepholes) = (g.chunks(sums, 1)?, g.chunks::<3>(peepholes, 0)?);
-                let next = formulas(g, [i, o, f, c, states[1]], |[i, o, f, c, memory]| {
-                    let peep =
-                        |sum, at: usize, memory| if has_peepholes { peek(sum, memory, peepholes[at]) } else { sum };
-                    let i = self.activate(0, peep(i, 0, memory));
-                    let f = if input_forget { 1.0 - i } else { self.activate(0, peep(f, 2, memory)) };
-                    let memory = f * memory + i * self.activate(1, c);
-                    [self.activate(0, peep(o, 1, memory)) * self.activations[2].apply(memory), memory]
+                let peepholes = peepholes.map(|weights| has_peepholes.then_some(weights));
+                let memory = formula(g, [i, f, c, states[1]], |[i, f, c, memory]| {
+                    let i = self.activate(0, peek(i, memory, peepholes[0]));
+                    let f = if input_forget { 1.0 - i } else { self.activate(0, peek(f, memory, peepholes[2])) };
+                    f * memory + i * self.activate(1, c)
                 })?;
-                Ok(next.to_vec())
+                let memory = keep(g, 1, memory)?;
+                let next = formula(g, [o, memory], |[o, memory]| {
+                    self.activate(0, peek(o, memory, peepholes[1])) * self.activations[2].apply(memory)
+                })?;
+                Ok(vec![keep(g, 0, next)?, memory])
             }
         }
     }
 }
 
-fn peek<'a>(sum: Term<'a>, memory: Term<'a>, weights: Value) -> Term<'a> {
-    sum + memory * weights
+/// The part of `x` at a position that lies within its first axis.
+fn row(g: &mut Builder, x: Value, position: &Expr) -> Result<Value> {
+    let shape = g.sizes(x).split_off(1);
+    g.view(x, &shape, |at| [std::slice::from_ref(position), at].concat())
+}
+
+fn peek<'a>(sum: Term<'a>, memory: Term<'a>, weights: Option<Value>) -> Term<'a> {
+    weights.map_or(sum, |weights| sum + memory * weights)
 }

@@ -12,7 +12,7 @@ mod questions;
 pub use boundary::{Boundary, Cause};
 pub use epilogue::Anchored;
 use graph::{Graph, Op, Value};
-use questions::{clamps_shared_value, expands, lies_in_rows, read_behind_views};
+use questions::{clamps_shared_value, expands, lies_in_rows, read_behind_views, reads_other_row};
 use std::collections::HashMap;
 use tensor::Expr;
 
@@ -156,12 +156,15 @@ impl Fusion {
     }
 
     fn find_overwriters(&mut self, graph: &Graph, exported: &[bool]) {
-        let mut reads = vec![0_usize; exported.len()];
-        graph.values().flat_map(|value| graph.operands(value)).for_each(|operand| reads[operand.index()] += 1);
+        let users = graph.users();
         for scatter in graph.values().filter(|&value| matches!(graph.op(value), Op::Scatter { .. })) {
             let data = graph.operands(scatter)[0];
             let has_memory = !matches!(self.role(data), Role::Inlined | Role::Constant);
-            if has_memory && reads[data.index()] == 1 && !exported[data.index()] && self.housing(scatter).is_none() {
+            // No later scatter overwrites an exported result, and with it those other rows.
+            let is_spared = |user: Value| exported[scatter.index()] && reads_other_row(graph, user, scatter);
+            let mut readers = users[data.index()].iter().filter(|&&user| !is_spared(user));
+            let is_alone = readers.nth(1).is_none() && !graph.operands(scatter)[1..].contains(&data);
+            if has_memory && is_alone && !exported[data.index()] && self.housing(scatter).is_none() {
                 self.overwriters.insert(data, scatter);
             }
         }
@@ -307,7 +310,7 @@ impl Fusion {
         self.role(value) == Role::Inlined && self.anchored.contains_key(&value)
     }
 
-    /// The scatter that alone reads a stored value, and so may update it in place.
+    /// The scatter that changes no element of a stored value that anything else reads, and so may update it in place.
     pub fn overwriter(&self, data: Value) -> Option<Value> {
         self.overwriters.get(&data).copied()
     }

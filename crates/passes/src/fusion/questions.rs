@@ -1,7 +1,7 @@
 //! What the fusion asks about single values.
 
 use crate::pattern::follow_views;
-use graph::{Binary, Graph, Op, Value};
+use graph::{Binary, Coordinate, Graph, Op, Value};
 use tensor::{Expr, shape};
 
 /// Whether a view reads some element of its operand more than once.
@@ -19,6 +19,17 @@ pub(super) fn lies_in_rows(graph: &Graph, value: Value) -> bool {
     let Some(last) = index.last().and_then(Expr::as_var).cloned() else { return true };
     let (source, index) = follow_views(graph, value, index);
     shape::flatten(&index, graph.shape(source)).linear_in(&last).is_some_and(|(_, stride)| stride.is(1) || stride.is(0))
+}
+
+/// Whether `reader` is a view of one position along an axis, and the scatter writes only to another.
+pub(super) fn reads_other_row(graph: &Graph, reader: Value, scatter: Value) -> bool {
+    let (Op::View(index), Op::Scatter { coordinates, .. }) = (graph.op(reader), graph.op(scatter)) else {
+        return false;
+    };
+    index.iter().zip(coordinates).any(|(read, written)| match written {
+        Coordinate::Computed(at) => !at.has_indices() && (at - read).as_const().is_some_and(|distance| distance != 0),
+        Coordinate::Loaded => false,
+    })
 }
 
 /// Whether the value only bounds, by one or two numbers, another that has memory anyway.

@@ -36,12 +36,16 @@ pub(super) struct Node<'a> {
     pub after: &'a [usize],
 }
 
-/// Its steps ascend, and belong to one of the plan's lists.
+/// Between two fences its steps ascend, and belong to one of the plan's lists.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(super) struct Batch {
     words: Vec<u64>,
     entries: Vec<Entry>,
     edges: Vec<usize>,
+    /// The first node after the last fence.
+    section: usize,
+    /// The nodes before that fence that no other waits for.
+    ends: Vec<usize>,
 }
 
 impl Batch {
@@ -53,6 +57,18 @@ impl Batch {
         self.words.clear();
         self.entries.clear();
         self.edges.clear();
+        self.ends.clear();
+        self.section = 0;
+    }
+
+    /// Makes every later node wait for every earlier one.
+    pub fn fence(&mut self) {
+        let Some(first) = self.entries.get(self.section) else { return };
+        let mut awaited = self.edges[first.after.start..].to_vec();
+        awaited.sort_unstable();
+        self.ends.clear();
+        self.ends.extend((self.section..self.entries.len()).filter(|node| awaited.binary_search(node).is_err()));
+        self.section = self.entries.len();
     }
 
     pub fn node(&self, position: usize) -> Node<'_> {
@@ -73,21 +89,25 @@ impl Batch {
 
     /// Finds the nodes that a step waits for. A step that made no node stands for those that it waited for itself.
     pub fn predecessors(&self, program: &Program, step: usize, found: &mut Vec<usize>) {
-        // The steps before the batch are ordered by the stream.
-        let first = self.entries.first().map_or(step, |entry| entry.step);
+        // The steps before the section are ordered by its fence, or by the stream.
+        let entries = &self.entries[self.section..];
+        let first = entries.first().map_or(step, |entry| entry.step);
         found.clear();
         found.extend(program.after[step].iter().filter(|&&earlier| earlier >= first));
         // Steps are replaced from the latest down, so that none is met twice. The nodes gather at the front.
         let mut nodes = 0;
         while let Some(&latest) = found[nodes..].iter().max() {
             found.extract_if(nodes.., |other| *other == latest).for_each(drop);
-            let last = self.entries.partition_point(|entry| entry.step <= latest) - 1;
-            if self.entries[last].step == latest {
-                found.insert(0, last);
+            let last = entries.partition_point(|entry| entry.step <= latest) - 1;
+            if entries[last].step == latest {
+                found.insert(0, self.section + last);
                 nodes += 1;
             } else {
                 found.extend(program.after[latest].iter().filter(|&&earlier| earlier >= first));
             }
+        }
+        if found.is_empty() {
+            found.extend(&self.ends);
         }
     }
 }
@@ -127,6 +147,22 @@ mod tests {
             batch.push(step, Kind::Launch, [], &found);
         }
         assert_eq!(batch.nodes().map(|node| node.after).collect::<Vec<_>>(), [&[][..], &[], &[1], &[0, 1, 2]]);
+    }
+
+    #[test]
+    fn a_round_of_a_loop_waits_for_all_of_the_one_before() {
+        let mut program = Program::default();
+        program.after = vec![vec![], vec![0], vec![0], vec![]];
+        let (mut batch, mut found) = (Batch::default(), Vec::new());
+        for round in [&[0, 1, 2][..], &[], &[0, 1, 3], &[2]] {
+            for &step in round {
+                batch.predecessors(&program, step, &mut found);
+                batch.push(step, Kind::Launch, [], &found);
+            }
+            batch.fence();
+        }
+        let after: Vec<_> = batch.nodes().map(|node| node.after).collect();
+        assert_eq!(after, [&[][..], &[0], &[0], &[1, 2], &[3], &[1, 2], &[4, 5]]);
     }
 
     #[test]

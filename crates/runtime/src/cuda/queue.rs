@@ -23,6 +23,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use tensor::{Error, Result};
 
+/// A loop's rounds join one batch until it has this many nodes, which bounds the memory of the graphs.
+const LONG_BATCH: usize = 4096;
+
 /// What is kept between runs. The card must have been entered for every use.
 pub(super) struct Queue {
     pub kernels: Arc<Kernels>,
@@ -183,7 +186,7 @@ pub(super) struct Run<'a> {
 impl Run<'_> {
     /// Submits the last batch. Gives its graph, if that does all that a run with these shapes and addresses does.
     pub fn finish(mut self) -> Result<Option<Rc<Graph>>> {
-        self.barrier()?;
+        self.flush()?;
         Ok(self.graph.filter(|_| self.batches == 1 && self.program.is_straight))
     }
 
@@ -200,7 +203,7 @@ impl Run<'_> {
         if self.queue.routines.get_mut().is_prepared(&at) {
             return Ok(());
         }
-        self.barrier()?;
+        self.flush()?;
         if self.queue.routines.get_mut().is_full(&at) {
             // No graph may outlive the routines that were captured in it.
             self.queue.drain()?;
@@ -215,10 +218,23 @@ impl Run<'_> {
     /// # Safety
     /// As for [`Device::launch`], and the call must be prepared.
     unsafe fn exchange(&mut self, at: Invocation) -> Result<()> {
-        self.barrier()?;
+        self.flush()?;
         (self.batches, self.graph) = (self.batches + 1, None);
         // SAFETY: the caller vouches for the buffers, and the stream is valid during a run.
         unsafe { self.queue.routines.get_mut().run(&Invocation { stream: self.queue.stream.cast(), ..at }) }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        if self.queue.batch.len() > 0 {
+            self.graph = self.queue.submit(self.program, self.timings.is_some())?;
+            self.batches += 1;
+            if let Some((stopwatch, timings)) = self.queue.stopwatch.as_mut().zip(self.timings.as_mut()) {
+                // SAFETY: the stream is valid during a run.
+                unsafe { stopwatch.collect(&self.queue.batch, self.queue.stream, timings) }?;
+            }
+            self.queue.batch.clear();
+        }
+        Ok(())
     }
 
     fn record(&mut self, step: usize, kind: Kind, words: impl IntoIterator<Item = u64>) {
@@ -257,7 +273,7 @@ impl Device for Run<'_> {
             // Growing by half keeps a loop that appends linear in time.
             let larger = Block::new(self.queue.kernels.card, bytes.max(old.bytes / 2 * 3))?;
             if old.bytes > 0 {
-                self.barrier()?;
+                self.flush()?;
                 let copy = Work::Copy { from: address(old), to: address(larger.span()), bytes: old.bytes };
                 // SAFETY: both blocks live until the stream is drained.
                 unsafe { copy.submit(self.queue.stream) }?;
@@ -301,7 +317,7 @@ impl Device for Run<'_> {
     }
 
     unsafe fn read(&mut self, from: Span, to: &mut [u8]) -> Result<()> {
-        self.barrier()?;
+        self.flush()?;
         // SAFETY: the caller vouches for the span, and each download is waited for here.
         unsafe {
             self.queue.read_back.download(self.queue.kernels.card, from, self.queue.stream)?;
@@ -312,15 +328,11 @@ impl Device for Run<'_> {
     }
 
     fn barrier(&mut self) -> Result<()> {
-        if self.queue.batch.len() > 0 {
-            self.graph = self.queue.submit(self.program, self.timings.is_some())?;
-            self.batches += 1;
-            if let Some((stopwatch, timings)) = self.queue.stopwatch.as_mut().zip(self.timings.as_mut()) {
-                // SAFETY: the stream is valid during a run.
-                unsafe { stopwatch.collect(&self.queue.batch, self.queue.stream, timings) }?;
-            }
-            self.queue.batch.clear();
+        // The stopwatch has room for one pass through the program.
+        if self.timings.is_some() || self.queue.batch.len() >= LONG_BATCH {
+            return self.flush();
         }
+        self.queue.batch.fence();
         Ok(())
     }
 

@@ -2,13 +2,13 @@
 
 use super::Closeness;
 use super::draft::{Draft, Fill};
-use graph::{Binary, Builder, Compare, Coordinate, Graph, Reduction, Type, Unary, Value};
+use graph::{Binary, Builder, Compare, Coordinate, Graph, Reduction, Rounds, Type, Unary, Value};
 use tensor::{DType, Expr, Result, Var};
 
 pub fn control(d: &mut Draft) -> Result<()> {
     let shape = [d.size_between(1, 9), d.count(40).into()];
     let x = d.operand(d.float, &shape)?;
-    let results = d.pick(&[branch, recurrence, growing_loop, prefix])(d, x)?;
+    let results = d.pick(&[branch, recurrence, growing_loop, prefix, recurrence_in_rounds])(d, x)?;
     for y in results {
         let y = if d.rng.bool() { d.g.unary(Unary::Neg, y)? } else { y };
         d.output(y, Closeness::Overall(6.0));
@@ -58,7 +58,7 @@ fn counted_loop(
         let (remaining, zero) = (g.binary_with(Binary::Sub, values[1], 1)?, g.scalar(DType::I64, 0));
         Ok([vec![g.compare(Compare::Lt, zero, remaining)?, remaining], step(g, remaining, &values[2..])?].concat())
     })?;
-    Ok(d.g.repeat(body, &[&counters, operands].concat(), [&counter_types, results].concat())?.split_off(2))
+    Ok(d.g.repeat(body, None, &[&counters, operands].concat(), [&counter_types, results].concat())?.split_off(2))
 }
 
 /// A recurrent layer that writes each state into a history, which is also used after the loop as it was before.
@@ -82,6 +82,27 @@ fn recurrence(d: &mut Draft, x: Value) -> Result<Vec<Value>> {
     })?;
     results.push(history);
     Ok(results)
+}
+
+/// The host counts the rounds, and each reads a row of the history and writes the next.
+fn recurrence_in_rounds(d: &mut Draft, x: Value) -> Result<Vec<Value>> {
+    let (shape, count) = (d.g.shape(x).to_vec(), d.size(4));
+    let weights = d.weights(d.float, &[shape[1].clone(), shape[1].clone()], shape[1].usual());
+    let inputs = d.input(d.float, &[std::slice::from_ref(&count), &shape].concat(), Fill::Within(1.0));
+    let history = d.g.broadcast(x, &[&[&count + 1], &shape[..]].concat())?;
+    let types = [history, inputs, weights].map(|value| d.g.ty(value).clone());
+    let (index, overwrites) = (Var::size(&format!("round{}", d.g.inputs().len()), 1), d.one_in(3));
+    let body = subgraph(&types, |g, values| {
+        let at_row = |row: Expr| move |at: &[Expr]| [&[row], at].concat();
+        let [state, input] = [0, 1].map(|at| g.view(values[at], &shape, at_row((&index).into())));
+        let (state, input) = (state?, input?);
+        let sums = g.matmul(state, values[2]).and_then(|products| g.add(products, input))?;
+        let next = g.unary(Unary::Tanh, sums).and_then(|change| g.sub(change, state))?;
+        let row = if overwrites { Expr::from(&index) } else { Expr::from(&index) + 1 };
+        let target = |at: &[Expr]| at_row(row)(at).into_iter().map(Coordinate::Computed).collect();
+        Ok(vec![g.scatter(values[0], next, &[], None, target)?])
+    })?;
+    d.g.repeat(body, Some(Rounds { index, count }), &[history, inputs, weights], types[..1].to_vec())
 }
 
 fn growing_loop(d: &mut Draft, x: Value) -> Result<Vec<Value>> {

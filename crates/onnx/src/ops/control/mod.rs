@@ -8,7 +8,7 @@ mod subgraph;
 
 pub use carry::{Round, repeat_items};
 pub use closure::Closure;
-pub use repeat::{Next, Trips, repeat};
+pub use repeat::{Next, Trips, put_row, repeat};
 
 use super::*;
 use crate::file::proto::GraphProto;
@@ -98,9 +98,9 @@ impl LoopNode<'_, '_> {
         };
         let condition = self.condition.unwrap_or_else(|| g.scalar(DType::Bool, true));
         let results = repeat_items(self.node, g, Trips::While(condition, self.limit), carried, &captured, body)?;
-        // A known number of steps gives the stacks a known length, and lets them be filled in place.
-        let has_stacks = results.len() > carried.len();
-        match g.as_exprs(self.limit).filter(|_| has_stacks && is_true(g, condition) && !may_stop_early.get()) {
+        // With a known number of steps the host counts them, and the stacks are filled in place.
+        let count = g.as_exprs(self.limit).filter(|count| count[0].usual() <= tensor::expr::MAX_SIZE);
+        match count.filter(|_| is_true(g, condition) && !may_stop_early.get()) {
             Some(count) => repeat_items(self.node, g, Trips::Exactly(&count[0].at_least(0)), carried, &captured, body),
             None => Ok(results),
         }

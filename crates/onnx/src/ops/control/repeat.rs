@@ -2,7 +2,7 @@
 
 use super::subgraph::Subgraph;
 use crate::ops::*;
-use graph::Type;
+use graph::{Rounds, Type};
 
 #[derive(Clone, Copy)]
 pub enum Trips<'a> {
@@ -43,19 +43,23 @@ pub fn repeat(
     body: impl Fn(&mut Builder, Step) -> Result<Next>,
 ) -> Result<Vec<Value>> {
     let index = g.scalar(DType::I64, 0);
-    let (condition, limit) = match trips {
+    let (counter, counters) = match trips {
         Trips::Exactly(count) if count.is(1) => {
             let next = body(g, Step { index, carried: carried.to_vec(), captured: captured.to_vec() })?;
             let stacks = next.emitted.iter().map(|&emitted| g.unsqueeze(emitted, 0));
             return next.carried.iter().copied().map(Ok).chain(stacks).collect();
         }
-        Trips::Exactly(count) => (g.scalar(DType::Bool, true), g.size_value(count, DType::I64)?),
-        Trips::While(condition, limit) => (condition, limit),
+        Trips::Exactly(count) => {
+            (Counter::OnHost(Rounds { index: node.round_index(count), count: count.clone() }), vec![])
+        }
+        Trips::While(condition, limit) => {
+            (Counter::Carried { limit }, vec![formula(g, [limit], |[limit]| limit.gt(0) & condition)?, index])
+        }
     };
-    let condition = formula(g, [limit], |[limit]| limit.gt(0) & condition)?;
     let slot = |&value: &Value| Slot { first: value, ty: g.ty(value).clone() };
-    let slots = [condition, index].iter().chain(carried).map(slot).collect();
-    let mut plan = Loop { node, slots, carried: 2 + carried.len(), limit, captured, body: &body };
+    let slots = counters.iter().chain(carried).map(slot).collect();
+    let mut plan =
+        Loop { node, slots, carried: counters.len()..counters.len() + carried.len(), counter, captured, body: &body };
 
     // The body is built until the carried shapes allow for what it makes of them, which shows what it emits.
     let (trial, emitted) = loop {
@@ -74,7 +78,20 @@ pub fn repeat(
             sizes.map(|size| size.map_or_else(|| (Expr::ZERO, node.any_size(16)), |size| (size.clone(), size))).unzip();
         plan.slots.push(Slot { first: g.filled(ty.dtype, 0, &first)?, ty: Type::new(ty.dtype, shape) });
     }
-    plan.finish(g)
+    if plan.slots.is_empty() { Ok(Vec::new()) } else { plan.finish(g) }
+}
+
+enum Counter {
+    OnHost(Rounds),
+    /// The first two slots are the condition and the index.
+    Carried {
+        limit: Value,
+    },
+}
+
+/// `stack` with `row` at a position that lies within its first axis.
+pub fn put_row(g: &mut Builder, stack: Value, position: &Expr, row: Value) -> Result<Value> {
+    g.scatter(stack, row, &[], None, |at| computed(&[std::slice::from_ref(position), at].concat()))
 }
 
 /// A value that goes from step to step.
@@ -86,29 +103,38 @@ struct Slot {
 
 struct Loop<'a, 'm> {
     node: &'a Node<'a, 'm>,
-    /// The condition, the index, the carried values and the stacks.
+    /// The counter's, the carried values and the stacks.
     slots: Vec<Slot>,
-    /// How many slots come before the stacks.
-    carried: usize,
-    limit: Value,
+    /// The slots of the carried values.
+    carried: std::ops::Range<usize>,
+    counter: Counter,
     captured: &'a [Value],
     body: &'a dyn Fn(&mut Builder, Step) -> Result<Next>,
 }
 
 impl Loop<'_, '_> {
-    /// The body, its slots' inputs, and what it gives, with the next condition and index as the first carried values.
+    /// The body, its slots' inputs, and what it gives, with any carried counter first.
     fn build(&self, outer: &Builder) -> Result<(Subgraph, Vec<Value>, Next)> {
         let mut inner = Subgraph::new(self.node);
         let inputs: Vec<_> = self.slots.iter().map(|slot| inner.input(outer, slot.first, slot.ty.clone())).collect();
-        let (limit, captured) = (inner.capture(outer, self.limit)?, inner.capture_each(outer, self.captured)?);
+        let (index, limit) = match &self.counter {
+            Counter::OnHost(rounds) => {
+                inner.knows(&rounds.count);
+                (inner.g.size_value(&(&rounds.index).into(), DType::I64)?, None)
+            }
+            Counter::Carried { limit } => (inputs[1], Some(inner.capture(outer, *limit)?)),
+        };
+        let captured = inner.capture_each(outer, self.captured)?;
         inner.g.set_source(self.node.proto.label());
-        let step = Step { index: inputs[1], carried: inputs[2..self.carried].to_vec(), captured };
+        let step = Step { index, carried: inputs[self.carried.clone()].to_vec(), captured };
         let mut next = (self.body)(&mut inner.g, step).map_err(|error| inner.translate(self.node, outer, error))?;
-        let counters = formulas(&mut inner.g, [inputs[1]], |[index]| {
-            let more = (index + 1).lt(limit);
-            [next.proceed.map_or(more, |proceed| more & proceed), index + 1]
-        })?;
-        next.carried.splice(..0, counters);
+        if let Some(limit) = limit {
+            let counters = formulas(&mut inner.g, [index], |[index]| {
+                let more = (index + 1).lt(limit);
+                [next.proceed.map_or(more, |proceed| more & proceed), index + 1]
+            })?;
+            next.carried.splice(..0, counters);
+        }
         Ok((inner, inputs, next))
     }
 
@@ -132,13 +158,14 @@ impl Loop<'_, '_> {
 
     fn finish(self, outer: &mut Builder) -> Result<Vec<Value>> {
         let (mut inner, inputs, mut next) = self.build(outer)?;
-        for (&stack, &emitted) in inputs[self.carried..].iter().zip(&next.emitted) {
+        let rounds = if let Counter::OnHost(rounds) = self.counter { Some(rounds) } else { None };
+        for (&stack, &emitted) in inputs[self.carried.end..].iter().zip(&next.emitted) {
             let length = inner.g.shape(stack)[0].clone();
-            let (is_allocated, g) = (inner.is_outer(&length), &mut inner.g);
-            next.carried.push(if is_allocated {
+            let (allocated, g) = (rounds.as_ref().filter(|_| inner.is_outer(&length)), &mut inner.g);
+            next.carried.push(if let Some(Rounds { index, .. }) = allocated {
                 let shape = g.sizes(stack).split_off(1);
                 let emitted = g.expect_shape(emitted, &shape)?;
-                g.scatter(stack, emitted, &[inputs[1]], None, |at| [vec![Coordinate::Loaded], computed(at)].concat())?
+                put_row(g, stack, &index.into(), emitted)?
             } else {
                 let row = g.unsqueeze(emitted, 0)?;
                 let earlier = g.reshape(stack, &replaced(g.shape(row), 0, length))?;
@@ -151,6 +178,6 @@ impl Loop<'_, '_> {
         };
         let results = self.slots.iter().map(result).collect();
         next.carried.iter().enumerate().for_each(|(position, &value)| inner.g.output(&position.to_string(), value));
-        Ok(outer.repeat(inner.g.finish(), &inner.operands, results)?.split_off(2))
+        Ok(outer.repeat(inner.g.finish(), rounds, &inner.operands, results)?.split_off(self.carried.start))
     }
 }

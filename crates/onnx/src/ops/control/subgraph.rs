@@ -50,6 +50,11 @@ impl Subgraph {
         values.iter().map(|&value| self.capture(outer, value)).collect()
     }
 
+    /// Notes a size that comes from outside without a value.
+    pub fn knows(&mut self, size: &Expr) {
+        self.outer_symbols.extend(size.vars());
+    }
+
     /// Whether the size can be told outside the subgraph.
     pub fn is_outer(&self, size: &Expr) -> bool {
         !size.any_var(&mut |var| !self.outer_symbols.contains(var))
