@@ -108,6 +108,9 @@ pub struct Shared {
     /// Build an input's value into the code, where it decides a rank or axes
     #[arg(long = "const", value_name = "NAME=FILE", value_parser = constant)]
     constants: Vec<(String, PathBuf)>,
+    /// The most memory for one run's intermediate values, such as 500M [default: no limit, or 4G in `serve`]
+    #[arg(long, value_name = "BYTES", value_parser = byte_count)]
+    pub max_workspace: Option<u64>,
     /// The cache's folder [default: TILEWRIGHT_CACHE, or else ~/.cache/tilewright]
     #[arg(long, value_name = "DIR")]
     cache_dir: Option<PathBuf>,
@@ -166,7 +169,7 @@ impl Shared {
             options.constants.insert(name, value);
         }
         options.cache_dir = self.cache_dir.clone();
-        options.cache_limit = self.cache_limit;
+        (options.cache_limit, options.max_workspace) = (self.cache_limit, self.max_workspace);
         #[cfg(feature = "remote")]
         self.remotes.add_to(&mut options)?;
         Ok(options)

@@ -142,8 +142,6 @@ pub enum Instruction {
     Arrive { barrier: Element, bytes: usize },
     /// `mbarrier.arrive` in the cluster's block of this rank.
     ArriveRemote { barrier: Element, rank: Expr },
-    /// `cp.async.mbarrier.arrive.noinc`: one arrival, once the thread's earlier [`Self::CopyAsync`]s are done.
-    ArriveAfterCopies { barrier: Element },
     /// Loops on `mbarrier.try_wait.parity`: waits until the current phase's parity is not `parity`.
     AwaitPhase { barrier: Element, parity: Expr },
     /// `cp.async.bulk.tensor` of one piece of a tensor map, which reports its bytes to `barrier`. `taps` are the
@@ -201,7 +199,6 @@ impl Instruction {
             Self::InitBarrier { barrier, .. }
             | Self::Arrive { barrier, .. }
             | Self::ArriveRemote { barrier, .. }
-            | Self::ArriveAfterCopies { barrier }
             | Self::AwaitPhase { barrier, .. } => vec![barrier],
             _ => Vec::new(),
         }

@@ -49,7 +49,7 @@ pub fn reads(graph: &Graph, anchor: Value, position: usize, target: &Target) -> 
         return Reading::Viewed;
     }
     match target {
-        Target::Cpu(_) => cpu::reads(graph, anchor, position),
+        Target::Cpu(cpu) => cpu::reads(graph, anchor, position, cpu),
         Target::Cuda(gpu) | Target::Portable(_, gpu) => gpu::reads(graph, anchor, position, gpu),
     }
 }

@@ -18,6 +18,8 @@ pub(crate) struct Sliding<'a> {
     pub result: &'a [Expr],
     /// Output channels for each input channel.
     multiplier: Expr,
+    /// The channels of a group, each of which reads them all. Only [`Self::within_vectors`] gives more than one.
+    pub members: usize,
 }
 
 /// One input position of a line, counted from a tile's first, and the `(output, tap)` pairs that read it.
@@ -25,17 +27,33 @@ pub(crate) type Readers = (i64, Vec<(usize, usize)>);
 
 impl<'a> Sliding<'a> {
     pub fn of(graph: &'a Graph, anchor: Value) -> Option<Self> {
-        let operands = graph.operands(anchor);
-        let (window, reduction) = match graph.op(anchor) {
-            Op::Pool { window, reduction } => (window, *reduction),
-            Op::Conv { window, groups } if *groups > 1 && graph.shape(operands[1])[window.len()].is(1) => {
-                (window, Reduction::Sum)
+        Self::within_vectors(graph, anchor, 1)
+    }
+
+    /// Also takes a convolution whose groups are so narrow that several lie in a vector of `lanes`.
+    pub fn within_vectors(graph: &'a Graph, anchor: Value, lanes: usize) -> Option<Self> {
+        let (operands, result, dtype) = (graph.operands(anchor), graph.shape(anchor), graph.dtype(anchor));
+        let (window, reduction, members) = match graph.op(anchor) {
+            Op::Pool { window, reduction } => (window, *reduction, 1),
+            Op::Conv { window, groups: 2.. } => {
+                (window, Reduction::Sum, graph.shape(operands[1])[window.len()].as_const()? as usize)
             }
             _ => return None,
         };
-        let (input, weights, result) = (operands[0], operands.get(1).copied(), graph.shape(anchor));
-        let multiplier = result.last()?.exact_div(graph.shape(input).last()?).unwrap_or(Expr::ONE);
-        Some(Self { input, weights, reduction, dtype: graph.dtype(anchor), window, result, multiplier })
+        let (input, weights, channels) = (operands[0], operands.get(1).copied(), result.last()?);
+        let multiplier = channels.exact_div(graph.shape(input).last()?).unwrap_or(Expr::ONE);
+        let is_narrow = members.is_power_of_two() && members < lanes && dtype.computed_as() == DType::F32;
+        let fills_vectors = Some(channels) == graph.shape(input).last() && Expr::from(lanes).never_exceeds(channels);
+        (members == 1 || is_narrow && fills_vectors).then_some(Self {
+            input,
+            weights,
+            reduction,
+            dtype,
+            window,
+            result,
+            multiplier,
+            members,
+        })
     }
 
     /// The spatial axes before the last.
@@ -87,7 +105,10 @@ impl<'a> Sliding<'a> {
     }
 
     pub fn summary(&self) -> Summary {
-        let (name, steps) = if self.weights.is_some() { ("depthwise", 2) } else { ("pool", 1) };
+        let (name, steps) = match self.weights {
+            Some(_) => (if self.members == 1 { "depthwise" } else { "grouped" }, 2 * self.members),
+            None => ("pool", 1),
+        };
         let flops = shape::element_count(self.result) * self.taps() * steps;
         Summary::new(&format!("{name} {}", window_title(self.window)), self.result, flops)
     }

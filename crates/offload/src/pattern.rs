@@ -48,6 +48,8 @@ pub enum Device {
 }
 
 /// The costly part of a pattern.
+///
+/// A variant never gains a field, which a library would overlook. A new meaning gets a new variant.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Operation {

@@ -22,6 +22,7 @@ class LoadOptions(TypedDict, total=False):
     target: Target | None
     device: int | None
     threads: int | None
+    max_workspace: int | str | None
 
 
 class Options(LoadOptions, total=False):

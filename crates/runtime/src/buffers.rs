@@ -90,7 +90,7 @@ impl<B: Memory> Buffers<B> {
             Home::Arena { .. } if self.workspace.is_some() => self.workspace.unwrap_or(Span::EMPTY),
             Home::Arena { .. } => {
                 if self.arena_stamp != symbols.stamp(Varies::WithShapes) {
-                    device.reserve(&mut self.arena, symbols.values.size(&plan.arena_bytes)?)?;
+                    device.reserve(&mut self.arena, within_limit(engine, symbols.values.size(&plan.arena_bytes)?)?)?;
                     self.arena_stamp = symbols.stamp(Varies::WithShapes);
                 }
                 self.arena.span()
@@ -115,6 +115,15 @@ impl<B: Memory> Buffers<B> {
         };
         memory.part(placement.offset, placement.bytes)
     }
+}
+
+fn within_limit(engine: &Loaded, bytes: usize) -> Result<usize> {
+    let limit = engine.workspace_limit.load(std::sync::atomic::Ordering::Relaxed);
+    if bytes as u64 <= limit {
+        return Ok(bytes);
+    }
+    Err(Error::invalid(format!("the run needs {bytes} bytes of working memory, but the limit is {limit}"))
+        .help("give smaller inputs, or raise `--max-workspace`"))
 }
 
 pub(crate) fn require_room(port: &Port, bytes: usize, lent: Span) -> Result<()> {

@@ -12,6 +12,7 @@ use plan::{CodeKind, EngineFile, Grid, Launch, Plan};
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use tensor::{DType, Error, Result};
 
 /// Maps an engine into memory and checks it, without loading its code.
@@ -37,6 +38,7 @@ pub(crate) struct Loaded {
     pub program: Program,
     pub kernels: Kernels,
     pub libraries: Libraries,
+    pub workspace_limit: AtomicU64,
 }
 
 pub(crate) enum Kernels {
@@ -83,7 +85,17 @@ impl Engine {
                 Kernels::Portable(portable::open(*api, device)?.load(&file, &images(lengths)?, threads)?)
             }
         };
-        Ok(Self(Arc::new(Loaded { program: Program::new(file.plan()), file, kernels, libraries })))
+        Ok(Self::new(file, kernels, libraries))
+    }
+
+    pub(crate) fn new(file: EngineFile, kernels: Kernels, libraries: Libraries) -> Self {
+        let (program, workspace_limit) = (Program::new(file.plan()), u64::MAX.into());
+        Self(Arc::new(Loaded { file, program, kernels, libraries, workspace_limit }))
+    }
+
+    /// Refuses the runs whose arena would have more bytes.
+    pub fn limit_workspace(&self, bytes: u64) {
+        self.0.workspace_limit.store(bytes, Ordering::Relaxed);
     }
 
     /// Loads an engine of HIP, OpenCL or WebGPU on a queue's device. All its runs go to that queue.
@@ -99,8 +111,8 @@ impl Engine {
             Error::invalid(format!("the engine holds no code for {}", adapter.name)).help("build it for that device")
         })?;
         let kernels = queue.0.load(&file, &images(&file.code()[chosen].bytes, &lengths, file.plan())?, threads)?;
-        let (program, libraries) = (Program::new(file.plan()), open_libraries(file.plan(), &[])?);
-        Ok(Self(Arc::new(Loaded { program, file, kernels: Kernels::Portable(kernels), libraries })))
+        let libraries = open_libraries(file.plan(), &[])?;
+        Ok(Self::new(file, Kernels::Portable(kernels), libraries))
     }
 
     pub fn file(&self) -> &EngineFile {

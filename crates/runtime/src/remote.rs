@@ -5,7 +5,6 @@ use crate::cuda::{Card, Footprint};
 use crate::engine::{Kernels, Loaded, runnable_code};
 use crate::inputs::Inputs;
 use crate::portable::Adapter;
-use crate::program::Program;
 use crate::{Engine, Excerpt, Limits, Timing};
 use hardware::{Api, Cpu};
 use plan::{EngineFile, Launch};
@@ -104,8 +103,7 @@ impl Engine {
     pub fn remote(mut file: EngineFile, facts: Facts, proxy: Box<dyn Proxy>) -> Result<Self> {
         file.code().get(facts.code).ok_or_else(misfit)?;
         file.adopt_plan_of(facts.code);
-        let (program, kernels) = (Program::new(file.plan()), Kernels::Remote(Arc::new(Remote { facts, proxy })));
-        Ok(Self(Arc::new(Loaded { file, program, kernels, libraries: Default::default() })))
+        Ok(Self::new(file, Kernels::Remote(Arc::new(Remote { facts, proxy })), Default::default()))
     }
 
     pub fn is_remote(&self) -> bool {

@@ -63,8 +63,10 @@ mod variants;
 
 #[cfg(feature = "compiler")]
 pub use blas::{Blas, Gemm};
+pub use bytes::Bytes;
 pub use device::DeviceContext;
 pub use engine::{Dim, Engine, Port};
+pub use half::{bf16, f16};
 #[cfg(feature = "compiler")]
 pub use onnx::{DimRange, Layer, Operator, Partition, Problem, Report, Support, Weights, operators, supports_operator};
 pub use options::{Options, Target};

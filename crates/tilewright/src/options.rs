@@ -87,6 +87,9 @@ pub struct Options {
     /// The threads that a run or a build uses. By default, as many as the process may run at once, which the
     /// shards on one machine divide among them.
     pub threads: Option<usize>,
+    /// The most bytes that one run may take for its intermediate values. A run that needs more is refused. Outputs,
+    /// and values whose size depends on data, do not count.
+    pub max_workspace: Option<u64>,
     /// Outside libraries that an engine may call. In a build, each is a candidate for the tuner and its records.
     pub libraries: Vec<Arc<dyn Library>>,
     /// The machines that engines are loaded on in place of this one. Only tuning uses more than the first.
@@ -210,9 +213,20 @@ impl Options {
         let device = self.device.or(job.map(|job| job.local_rank)).unwrap_or(0);
         let threads = self.threads.unwrap_or((self.thread_count() / job.map_or(1, |job| job.local_count)).max(1));
         match self.remotes.get(machine) {
+            Some(_) if self.max_workspace.is_some() => {
+                Err(Error::unsupported("a remote machine's memory cannot be limited")
+                    .help("leave out `--max-workspace`"))
+            }
             Some(remote) => remote.load(file, self.threads, device),
-            None => runtime::Engine::load_with(file, threads, device, &self.libraries),
+            None => {
+                runtime::Engine::load_with(file, threads, device, &self.libraries).map(|engine| self.limited(engine))
+            }
         }
+    }
+
+    pub(crate) fn limited(&self, engine: runtime::Engine) -> runtime::Engine {
+        engine.limit_workspace(self.max_workspace.unwrap_or(u64::MAX));
+        engine
     }
 
     #[doc(hidden)]

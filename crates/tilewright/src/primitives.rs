@@ -163,7 +163,8 @@ impl Runner {
         if position.is_none() {
             let file = self.goal.build(&self.primitive.graph(&call)?, &self.options)?;
             let engine = match &self.queue {
-                Some(queue) => runtime::Engine::load_for(file, self.options.thread_count(), queue),
+                Some(queue) => runtime::Engine::load_for(file, self.options.thread_count(), queue)
+                    .map(|engine| self.options.limited(engine)),
                 None => self.options.load(file),
             }?;
             self.compiled.push(Compiled { call, context: engine.context(), engine });

@@ -23,6 +23,7 @@ const OF_LOADING: &[(&str, Setter)] = setters! {
     "target" => target = target,
     "device" => device = number::<usize>,
     "threads" => threads = threads,
+    "max-workspace" => max_workspace = byte_count,
 };
 
 #[cfg(feature = "compiler")]
@@ -160,7 +161,6 @@ pub fn seconds(text: &str) -> Parsed<Duration> {
         .ok_or("expected a number of seconds".into())
 }
 
-#[cfg(feature = "compiler")]
 pub fn byte_count(text: &str) -> Parsed<u64> {
     let upper = text.to_uppercase();
     let units = [("K", 10), ("M", 20), ("G", 30), ("T", 40), ("", 0)];

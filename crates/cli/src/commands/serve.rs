@@ -14,6 +14,7 @@ use tilewright::{Generator, GeneratorOptions};
 
 const DEFAULT_ADDRESSES: (&str, &str) = ("127.0.0.1:8000", "127.0.0.1:8001");
 const MOST_COUNT: u64 = 1 << 20;
+const DEFAULT_WORKSPACE: u64 = 4 << 30;
 /// Protobuf's limit. The server also counts a body's bytes in 32 bits.
 const LARGEST_BODY: u64 = 2 << 30;
 const LONGEST_WAIT: Duration = Duration::from_secs(86_400);
@@ -58,9 +59,6 @@ struct LimitArgs {
     /// The largest request
     #[arg(long, value_name = "BYTES", default_value = "64M", value_parser = body_size)]
     max_body: u64,
-    /// The most working memory of one run
-    #[arg(long, value_name = "BYTES", default_value = "4G", value_parser = byte_count)]
-    max_workspace: u64,
     /// The open connections on each address; any more wait
     #[arg(long, value_name = "N", default_value_t = 1024, value_parser = count())]
     max_connections: usize,
@@ -95,14 +93,14 @@ fn named(text: &str) -> Result<Named, &'static str> {
 }
 
 impl LimitArgs {
-    fn limits(&self) -> Limits {
+    fn limits(&self, shared: &Shared) -> Limits {
         let bytes = |count| usize::try_from(count).unwrap_or(usize::MAX);
         Limits {
             batch: self.max_batch.unwrap_or(32),
             batch_delay: self.batch_delay,
             queue: self.max_queue,
             body_bytes: bytes(self.max_body),
-            workspace_bytes: bytes(self.max_workspace),
+            workspace_bytes: bytes(shared.max_workspace.unwrap_or(DEFAULT_WORKSPACE)),
             connections: self.max_connections,
             patience: self.client_timeout,
         }
@@ -119,7 +117,7 @@ pub fn main(args: &Args) -> Outcome {
         (None, None) => Listeners::bind(Some(DEFAULT_ADDRESSES.0), Some(DEFAULT_ADDRESSES.1)),
         (http, grpc) => Listeners::bind(http, grpc),
     }?;
-    let mut server = Server::new(args.limits.limits(), args.api_key.clone());
+    let mut server = Server::new(args.limits.limits(&args.shared), args.api_key.clone());
     let plain = args.models.iter().map(|model| (model, model.1.is_dir()));
     for ((name, path), is_language_model) in plain.chain(args.generate.iter().map(|model| (model, true))) {
         let added = if is_language_model { add_generator } else { add_engine }(args, &mut server, name, path);

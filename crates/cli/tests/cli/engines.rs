@@ -89,3 +89,12 @@ fn an_engine_runs_only_where_its_cpu_features_are() {
 fn a_neon_engine_builds_anywhere_and_runs_only_on_arm() {
     check_foreign_engine(&Cpu::NEON, "aarch64");
 }
+
+#[test]
+fn a_run_keeps_to_its_workspace() {
+    let sandbox = Sandbox::new();
+    sandbox.run("run model.onnx --input seven.npy --max-workspace 1M").prints(&[SEVEN]);
+    sandbox
+        .run("run model.onnx --input seven.npy --max-workspace 16")
+        .fails(&["working memory, but the limit is 16", "--max-workspace"]);
+}

@@ -149,7 +149,8 @@ impl Scope<'_> {
     fn count(&self, Rounds { index, count }: &Rounds) -> (Formula, [Action; 2]) {
         // After the last round the index is outside its range, on which an expression would rely.
         let symbol = self.lowering.symbols.id(index);
-        let left = [&self.lowering.formula(&(count.at_least(0) * -1)).0[..], &[Token::Symbol(symbol), Token::Add]].concat();
+        let left =
+            [&self.lowering.formula(&(count.at_least(0) * -1)).0[..], &[Token::Symbol(symbol), Token::Add]].concat();
         let next = vec![Token::Symbol(symbol), Token::Constant(1), Token::Add];
         (Formula(left), [Formula::constant(0), Formula(next)].map(|value| Action::Define { symbol, value }))
     }

@@ -28,7 +28,6 @@ use plan::{About, Action, Buffer, BufferId, Formula, Home, Launch, Plan, Port};
 use staging::Staged;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use symbols::Symbols;
 pub use symbols::input_symbols;
 use tensor::{Expr, Result, Tensor};
@@ -307,7 +306,7 @@ impl Lowering<'_> {
         const UNNAMED: &str = "unnamed_kernel";
         let Kernels { list, by_source } = &mut *self.kernels.borrow_mut();
         *by_source.entry(codegen::print(kernel, UNNAMED, self.target)).or_insert_with_key(|source| {
-            let name = format!("k{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(source));
+            let name = format!("k{:016x}", xxhash_rust::xxh3::xxh3_64(source.as_bytes()));
             list.push(LoweredKernel {
                 source: source.replace(UNNAMED, &name),
                 name,

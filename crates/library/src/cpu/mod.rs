@@ -45,7 +45,7 @@ pub(crate) fn generate(job: &Job, cpu: &Cpu) -> Result<Vec<Generated>> {
     if let Some(chain) = separable::Chain::ending_in(job.graph, job.fusion, job.value) {
         return Ok(vec![kernel(&|core| separable::generate(core, &chain))?]);
     }
-    if let Some(sliding) = Sliding::of(job.graph, anchor) {
+    if let Some(sliding) = Sliding::within_vectors(job.graph, anchor, cpu.vector_bytes / 4) {
         return Ok(vec![kernel(&|core| window::generate(core, &sliding))?]);
     }
     let template = match job.graph.op(anchor) {
@@ -66,14 +66,14 @@ pub(crate) fn generate(job: &Job, cpu: &Cpu) -> Result<Vec<Generated>> {
 }
 
 /// Every template but the sliding window reads an element once, or copies it to scratch memory first.
-pub(crate) fn reads(graph: &Graph, anchor: Value, position: usize) -> Reading {
+pub(crate) fn reads(graph: &Graph, anchor: Value, position: usize, cpu: &Cpu) -> Reading {
     // An image's few planes are best rounded as they are copied.
     let operand = graph.operands(anchor)[position];
     let is_image = position == 0 && graph.shape(operand).last().is_some_and(|channels| channels.never_exceeds(4));
     let multiplies_codes = matches!(graph.op(anchor), Op::MatMul | Op::Conv { .. })
         && graph.dtype(anchor) == DType::I32
         && codes_behind(graph, operand).is_some();
-    match Sliding::of(graph, anchor) {
+    match Sliding::within_vectors(graph, anchor, cpu.vector_bytes / 4) {
         Some(_) => Reading::Clamped,
         None if multiplies_codes && !is_image => Reading::Bytes,
         None => Reading::Computed,

@@ -1,4 +1,4 @@
-//! Depthwise convolution and pooling: vectors run along the channels, and a tile along the last spatial axis.
+//! Pools, and convolutions that are depthwise or in narrow groups: vectors run along the channels, and a tile along the last spatial axis.
 
 use super::{CHAINS, Core, ceil_div, share, tasks_for};
 use crate::fused::Summary;
@@ -30,7 +30,7 @@ pub(super) fn generate(core: &Core, sliding: &Sliding) -> Result<Summary> {
     let blocks =
         vectors.as_const().map_or(1, |count| (1..=(32 / lines).min(count / 8)).rfind(|n| count % n == 0).unwrap_or(1));
     let block_vectors = vectors.floor_div(blocks);
-    let cycles = (&line.outputs * &block_vectors * (taps + 4)).usual() / 2;
+    let cycles = (&line.outputs * &block_vectors * (taps * sliding.members as i64 + 4)).usual() / 2;
     // And then a long line, as of a sound, into pieces.
     let pieces = (tasks_for(cycles * lines * blocks) / (lines * blocks)).min(line.outputs.usual() / LEAST_PIECE).max(1);
     core.parallel(&[&result[..=last], &[pieces.into(), blocks.into()]].concat(), cycles / pieces, &|index| {
@@ -98,7 +98,8 @@ impl<'a> Lines<'a> {
             let pixel = self.sliding.input_line(index, taps);
             let within = pixel.iter().zip(input).skip(1).map(|(at, size)| Val::index_within(at, size));
             k.when(within.fold(Val::boolean(true), |all, one| all & one), || {
-                self.accumulate(&sums, &Taps { pixel, taps, unrolled, first, inside }, lanes, channel);
+                let taps = Taps { pixel, taps, unrolled, first, inside };
+                (0..self.sliding.members).for_each(|member| self.accumulate(&sums, &taps, member, lanes, channel));
             });
         });
         let finish = |&(offset, sum): &(usize, &Mutable)| {
@@ -113,14 +114,15 @@ impl<'a> Lines<'a> {
         numbered.chunks(CHAINS as usize).for_each(|some| k.interleave(some, finish));
     }
 
-    /// Loads each input position of a line once, and adds it to every output that it reaches.
-    fn accumulate(&self, sums: &[Mutable], taps: &Taps, lanes: &Lanes, channel: &Expr) {
+    /// Loads each input position of a line once, and adds it to every output that it reaches. Each lane takes this
+    /// `member` of its group.
+    fn accumulate(&self, sums: &[Mutable], taps: &Taps, member: usize, lanes: &Lanes, channel: &Expr) {
         let (site, k, line) = (self.core.site, self.core.k, self.sliding.line());
         let input = self.core.graph.shape(self.sliding.input);
         let (outer_taps, first_tap) =
             (&taps.taps[..self.sliding.outer().len()], &taps.taps[self.sliding.outer().len()]);
         let weight = |weights, tap| {
-            site.load(weights, &[outer_taps, &[first_tap + tap, Expr::ZERO, channel.clone()]].concat(), lanes)
+            site.load(weights, &[outer_taps, &[first_tap + tap, member.into(), channel.clone()]].concat(), lanes)
         };
         let weights: Vec<_> =
             (0..taps.unrolled).map(|tap| self.sliding.weights.map(|weights| weight(weights, tap))).collect();
@@ -135,6 +137,9 @@ impl<'a> Lines<'a> {
                     &[&taps.pixel[..], &[position, input_channel.clone()]].concat(),
                     lanes,
                 );
+                let members = self.sliding.members;
+                let picks = (0..lanes.count).map(|lane| lane / members * members + member);
+                let x = if members > 1 && x.lanes() > 1 { k.keep(x.shuffle(&x, picks)) } else { x };
                 for (output, tap) in readers {
                     self.sliding.accumulate(k, &sums[output], &x, weights[tap].as_ref());
                 }

@@ -62,12 +62,14 @@ impl<'a> Site<'a> {
         site.failure.take().map_or(Ok(()), Err)?;
         let (graph, visited) = (site.graph, site.visited.into_inner());
         let is_read = |value: &Value| job.role(*value) != Role::Inlined && (*value != job.value || job.copies);
-        let written = graph.ty(job.value).bytes();
-        // A gather reads far less than its whole table, and a map no more than it writes.
+        let is_scatter = matches!(graph.op(job.value), Op::Scatter { .. }) && !job.copies;
+        let written = graph.ty(if is_scatter { graph.operands(job.value)[1] } else { job.value }).bytes();
+        // A gather reads far less than its whole table, and a map or a scatter no more than it writes.
         let gathers = visited.iter().filter(|&&value| matches!(graph.op(value), Op::Gather(_)));
         let tables: Vec<_> = gathers.map(|&gather| graph.behind_views(graph.operands(gather)[0])).collect();
         let read = visited.iter().copied().filter(is_read).map(|value| {
-            let (bytes, is_whole) = (graph.ty(value).bytes(), job.anchored().is_some() && !tables.contains(&value));
+            let (bytes, is_whole) =
+                (graph.ty(value).bytes(), job.anchored().is_some() && !is_scatter && !tables.contains(&value));
             if is_whole || bytes.usual() <= written.usual() { bytes } else { written.clone() }
         });
         let bytes = read.fold(&written + site.packed_bytes.into_inner(), |sum, bytes| sum + bytes);

@@ -12,7 +12,7 @@ mod questions;
 pub use boundary::{Boundary, Cause};
 pub use epilogue::Anchored;
 use graph::{Graph, Op, Value};
-use questions::{clamps_shared_value, expands, lies_in_rows, read_behind_views, reads_other_row};
+use questions::{clamps_shared_value, expands, interpolates, lies_in_rows, read_behind_views, reads_other_row};
 use std::collections::HashMap;
 use tensor::Expr;
 
@@ -206,8 +206,11 @@ impl Fusion {
                 other => other == Reach::Repeated,
             };
             let stored = demanded || too_deep || repeats && !in_epilogue[at];
-            let has_kernel =
-                |part: &Value| self.anchored.contains_key(part) || matches!(graph.op(*part), Op::Concat(_));
+            let has_kernel = |part: &Value| {
+                self.anchored.contains_key(part)
+                    || matches!(graph.op(*part), Op::Concat(_))
+                    || interpolates(graph, *part)
+            };
             self.roles[at] = match op {
                 Op::Input(_) => Role::External,
                 _ if binds_symbols(op) => Role::External,

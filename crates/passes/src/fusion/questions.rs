@@ -13,6 +13,16 @@ pub(super) fn expands(graph: &Graph, view: Value) -> bool {
         || graph.ty(view).element_count().usual() > graph.ty(graph.operands(view)[0]).element_count().usual()
 }
 
+/// Whether the value is a sum of weighted gathers. A vector that straddled its edge in a concatenation would compute
+/// each lane's positions and weights apart.
+pub(super) fn interpolates(graph: &Graph, value: Value) -> bool {
+    let sum = graph.behind_views(value);
+    let earlier = |&x: &Value| graph.operands(x).iter().copied().filter(move |_| graph.op(x).is_elementwise());
+    let steps = std::iter::successors(Some(vec![sum]), |values| Some(values.iter().flat_map(earlier).collect()));
+    *graph.op(sum) == Op::Binary(Binary::Add)
+        && steps.skip(2).take(2).flatten().any(|x| matches!(graph.op(x), Op::Gather(_)))
+}
+
 /// Whether neighbours along the last axis are neighbours behind the value's views too, or the same element.
 pub(super) fn lies_in_rows(graph: &Graph, value: Value) -> bool {
     let index = shape::axes(graph.shape(value));

@@ -111,9 +111,8 @@ impl Machine<'_> {
             InitBarrier { barrier, arrivals } => {
                 for_lanes(mask, |lane| self.init_barrier(warp, lane, barrier.array, at[0], *arrivals))?;
             }
-            Arrive { barrier, bytes } => self.arrive(warp, barrier.array, at, *bytes, false)?,
-            ArriveRemote { barrier, .. } => self.arrive(warp, barrier.array, at, 0, false)?,
-            ArriveAfterCopies { barrier } => self.arrive(warp, barrier.array, at, 0, true)?,
+            Arrive { barrier, bytes } => self.arrive(warp, barrier.array, at, *bytes)?,
+            ArriveRemote { barrier, .. } => self.arrive(warp, barrier.array, at, 0)?,
             AwaitPhase { barrier, .. } => return self.await_phase(warp, barrier.array, at),
             CopyPiece { to, map, coordinates, barrier, multicast, .. } => for_lanes(mask, |lane| {
                 let piece = self.read_piece(warp, lane, *map, &at[2..], coordinates.len())?;

@@ -161,19 +161,8 @@ impl Machine<'_> {
         Ok(groups)
     }
 
-    pub(super) fn arrive(
-        &mut self,
-        warp: usize,
-        array: Array,
-        at: &[Index],
-        bytes: usize,
-        after_copies: bool,
-    ) -> Result<(), Fault> {
+    pub(super) fn arrive(&mut self, warp: usize, array: Array, at: &[Index], bytes: usize) -> Result<(), Fault> {
         for (number, lanes) in self.by_barrier(warp, array, at[0], at.get(1).copied())? {
-            for lane in crate::registers::lanes(lanes).filter(|_| after_copies) {
-                let copies = self.order.stamp(Agent::Copier(warp * self.width + lane));
-                self.mbarrier(number).gathered.learn(copies);
-            }
             self.inform(number, warp, lanes);
             for_lanes(lanes, |_| self.count(number, warp, 1, bytes as i64))?;
         }

@@ -82,27 +82,6 @@ fn copies_are_awaited_by_group() {
 }
 
 #[test]
-fn copies_arrive_at_a_barrier() {
-    let write = |s: &Sketch, fault: usize| {
-        let (shared, barrier) = (s.k.shared(DType::U32, 64), s.barriers(&[64], false).at(0));
-        s.k.issue(CopyAsync {
-            to: shared.at(&s.thread),
-            from: s.input.at(&s.thread),
-            bytes: 4,
-            valid: Val::boolean(true),
-        });
-        s.k.issue(if fault == 1 {
-            Arrive { barrier: barrier.clone(), bytes: 0 }
-        } else {
-            ArriveAfterCopies { barrier: barrier.clone() }
-        });
-        s.k.issue(AwaitPhase { barrier, parity: Expr::ZERO });
-        s.give(s.k.load(shared, Expr::from(63) - &s.thread, 1));
-    };
-    Grid::of(1, 64).check(write, |n| 63 - n, &["by a copy of thread"]);
-}
-
-#[test]
 fn a_producer_and_its_consumers_take_turns() {
     let write = |s: &Sketch, fault: usize| {
         let (tile, barriers) = (s.k.swizzled(DType::U32, 32, 0), s.barriers(&[1, 1], fault != 1));

@@ -199,9 +199,6 @@ pub(super) fn print(p: &mut Printer, grid: &GpuGrid, instruction: &Instruction) 
         Instruction::ArriveRemote { barrier, rank } => {
             format!("mbarrier.arrive.shared::cluster.b64 _, {}", asm.remote(p, barrier, rank))
         }
-        Instruction::ArriveAfterCopies { barrier } => {
-            format!("cp.async.mbarrier.arrive.noinc.shared::cta.b64 {}", asm.shared(p, barrier))
-        }
         Instruction::CopyPiece { to, map, coordinates, taps, barrier, multicast } => {
             let to = asm.piece(p, to);
             let (map, place) = (asm.input("l", format!("&m{map}")), asm.inputs("r", integers(p, "int", coordinates)));

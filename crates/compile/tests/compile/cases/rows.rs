@@ -2,8 +2,8 @@
 
 use super::Closeness;
 use super::draft::{Draft, Fill};
-use graph::{Binary, Reduction, Value};
-use tensor::{DType, Result};
+use graph::{Binary, Reduction, Value, WindowAxis};
+use tensor::{DType, Expr, Result};
 
 pub fn softmax(d: &mut Draft) -> Result<()> {
     let (shape, fill) = (d.shape(), d.pick(&[Fill::Within(4.0), Fill::Within(200.0), Fill::Mask]));
@@ -21,6 +21,25 @@ pub fn normalize(d: &mut Draft) -> Result<()> {
     let x = d.operand(d.float, &shape)?;
     let y = d.g.normalize(x, d.rng.bool(), 1e-3)?;
     d.output_with_epilogue(y)
+}
+
+/// An instance or a group norm as it is exported, of an image that a pool has left channels-last.
+pub fn image_norm(d: &mut Draft) -> Result<()> {
+    let [_, groups, members, pixels] = d.budget([20, 8, 12, 6000]);
+    let (groups, members, width) = (d.count(groups), d.count(members), d.count(pixels.min(40)));
+    let sizes = [d.size(2), d.size_between(1, pixels / width), width.into(), (groups * members).into()];
+    let along = |size: &Expr| WindowAxis { size: 1, stride: 1, dilation: 1, before: Expr::ZERO, outputs: size.clone() };
+    let x = d.input(d.float, &sizes, Fill::Within(1.0));
+    let x =
+        d.g.binary_with(Binary::Add, x, 3)
+            .and_then(|x| d.g.pool(Reduction::Max, x, sizes[1..3].iter().map(along).collect()))?;
+    let x = d.g.move_axis(x, 3, 1)?;
+    let shape = d.g.shape(x).to_vec();
+    let rows = d.g.reshape(x, &[sizes[0].clone(), groups.into(), &sizes[1] * width * members])?;
+    let (rows, scale) = (d.g.normalize(rows, !d.one_in(4), 1e-2)?, d.weights(d.float, &[groups.into(), Expr::ONE], 4));
+    let y = d.g.mul(rows, scale).and_then(|rows| d.g.reshape(rows, &shape))?;
+    d.output(y, Closeness::Overall(10.0));
+    Ok(())
 }
 
 /// A reduction with an operand whose result does not depend much on the order of the steps.

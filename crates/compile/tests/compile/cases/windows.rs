@@ -94,6 +94,14 @@ pub fn depthwise(d: &mut Draft) -> Result<()> {
     image.convolve(d, groups, 1, multiplier)
 }
 
+/// Groups of a few channels, or a few filters over many channels.
+pub fn narrow_conv(d: &mut Draft) -> Result<()> {
+    let [_, pixels, channels] = d.budget([200, 1600, 100]);
+    let (image, few) = (Image::new(d, pixels, 2), d.pick(&[1, 2, 2, 3, 4, 4, 8]));
+    let many = d.count(channels) + 16;
+    if d.rng.bool() { image.convolve(d, many / few, few, few) } else { image.convolve(d, 1, many, few) }
+}
+
 /// A depthwise convolution or a pool, with a pointwise convolution before it, after it, or both.
 pub fn separable(d: &mut Draft) -> Result<()> {
     let (float, sides, mut image) = (d.float, d.rng.u8(1..4), Image::new(d, 2500, 3));

@@ -100,10 +100,7 @@ fn nvrtc_compiles_every_instruction() {
         }
         all.extend([CommitCopies, AwaitCopies { pending: 1 }, InitBarrier { barrier: barrier.clone(), arrivals: 1 }]);
         all.extend([0, 64].map(|bytes| Arrive { barrier: barrier.clone(), bytes }));
-        all.extend([
-            ArriveRemote { barrier: barrier.clone(), rank: rank.clone() },
-            ArriveAfterCopies { barrier: barrier.clone() },
-        ]);
+        all.push(ArriveRemote { barrier: barrier.clone(), rank: rank.clone() });
         all.push(AwaitPhase { barrier: barrier.clone(), parity: rank });
         let (offset, sizes, strides, piece) = (Expr::ZERO, vec![], vec![], Piece::Tile(vec![]));
         let map = k.tensor_map(TensorMap {

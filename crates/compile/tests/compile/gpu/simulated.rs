@@ -58,6 +58,7 @@ suites! {
     heads HEADS 10 x 4,
     softmax SOFTMAX 15 x 1,
     normalize NORMALIZE 15 x 1,
+    image_norm IMAGE_NORM 4 x 1,
     reduce REDUCE 30 x 1,
     scan SCAN 15 x 1,
     sort SORT 15 x 1,

@@ -15,6 +15,7 @@ const CYCLES_PER_VECTOR: f64 = 5.5;
 /// The fewest patches in a block, so that each weight is used often enough to hide its arrival.
 const MIN_BLOCK_ROWS: i64 = 24;
 const MAX_BLOCK_ROWS: i64 = 96;
+const FEWEST_BLOCKS: i64 = 8;
 /// With few patches the wait for the weights eats most of the gain, which is then worth only this much more memory.
 const MAX_ADDED_BYTES: i64 = 6 << 20;
 
@@ -96,7 +97,9 @@ impl Tiling {
         let weights_are_near = patch_bytes * product.columns.usual() <= l2 * 3 / 2;
         let least = if weights_are_near { MIN_BLOCK_ROWS / 2 } else { MIN_BLOCK_ROWS };
         let (rows, count) = ((l2 / 6 / patch_bytes).clamp(least, MAX_BLOCK_ROWS), self.usual_tiles());
-        ceil_div(count, (count * self.tile.rows / rows).max(1))
+        // Threads can share small weights at no cost, and otherwise each would transform the same inputs.
+        let fewest = if patch_bytes * product.columns.usual() <= l2 / 2 { FEWEST_BLOCKS } else { 1 };
+        ceil_div(count, (count * self.tile.rows / rows).max(fewest))
     }
 
     fn cycles(&self, core: &Core, product: &Product) -> f64 {
