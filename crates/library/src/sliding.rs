@@ -4,7 +4,7 @@ use crate::fused::Summary;
 use crate::maths;
 use crate::product::window_title;
 use graph::{Graph, Op, Reduction, Value, WindowAxis};
-use kernel::{Builder, Mutable, Val};
+use kernel::{Builder, Lanes, Mutable, Val};
 use tensor::{DType, Expr, shape};
 
 #[derive(Clone)]
@@ -71,6 +71,18 @@ impl<'a> Sliding<'a> {
 
     pub fn input_channel(&self, channel: &Expr) -> Expr {
         channel.floor_div(&self.multiplier)
+    }
+
+    /// For each member of a group, what the lanes take of it. `load` reads the input at a channel.
+    pub fn load_members(&self, k: &Builder, channel: &Expr, lanes: &Lanes, load: impl Fn(&Expr) -> Val) -> Vec<Val> {
+        let members = self.members;
+        if members == 1 || !lanes.count.is_multiple_of(members) {
+            let first = self.input_channel(channel).floor_div(members) * members;
+            return (0..members).map(|member| load(&(&first + member))).collect();
+        }
+        let x = load(channel).splat(lanes.count);
+        let repeat = |member| k.keep(x.shuffle(&x, (0..lanes.count).map(|lane| lane / members * members + member)));
+        (0..members).map(repeat).collect()
     }
 
     pub fn taps(&self) -> i64 {

@@ -5,7 +5,7 @@
 //! left over there is lifted above the nodes that compute the convolution's input, so that they write it in order.
 
 use crate::fusion::MOST_PARTS;
-use crate::norms::spell_out_norm;
+use crate::norms::{compute_before_grouping, spell_out_norm};
 use crate::pattern::{inverse, permuted, repeat_on};
 use crate::rewrite::{Rewriter, Rule, or_decline};
 use graph::{Coordinate, Graph, Op, Type, Value};
@@ -14,8 +14,13 @@ use std::ops::Range;
 use tensor::expr::Name;
 use tensor::{Expr, Result, shape};
 
-pub(crate) const RULES: &[Rule] =
-    &[compute_in_memory_order, compute_before_reshape, reshape_in_memory_order, prepare_input_in_order, spell_out_norm];
+pub(crate) const RULES: &[Rule] = &[
+    compute_in_memory_order,
+    reshape_in_memory_order,
+    prepare_input_in_order,
+    spell_out_norm,
+    compute_before_grouping,
+];
 
 /// For the transpositions that [`RULES`] could not cancel.
 pub(crate) const LIFT_RULES: &[Rule] = &[transpose_before_enlarging];
@@ -72,26 +77,10 @@ fn leaders(g: &Graph, value: Value) -> Option<&[Value]> {
     }
 }
 
-fn compute_in_memory_order(g: &mut Rewriter, value: Value) -> Result<Option<Value>> {
+pub(crate) fn compute_in_memory_order(g: &mut Rewriter, value: Value) -> Result<Option<Value>> {
     let order = or_decline!(leaders(g, value).and_then(|leaders| preferred_order(g, leaders)));
     let result = compute_transposed(g, value, &order, 0)?;
     g.transpose(result, &inverse(&order)).map(Some)
-}
-
-/// A reshape that would have to reorder elements waits, in case that another one undoes it, as after a group norm.
-fn compute_before_reshape(g: &mut Rewriter, value: Value) -> Result<Option<Value>> {
-    let operands = g.operands(value).to_vec();
-    let mut varying = operands.iter().copied().filter(|&x| !g.facts(g.behind_views(x)).is_constant);
-    let (Some(flat), None, true) = (varying.next(), varying.next(), g.op(value).is_elementwise()) else {
-        return Ok(None);
-    };
-    let (Op::Reshape, &[image]) = (g.op(flat), g.operands(flat)) else { return Ok(None) };
-    or_decline!(preferred_order(g, &[image]));
-    let (shape, wanted) = (g.shape(image).to_vec(), g.shape(value).to_vec());
-    let operands = operands.iter().map(|&x| g.reshape(x, &shape)).collect::<Result<Vec<_>>>()?;
-    let result = repeat_on(g, value, &operands, &shape)?;
-    let result = compute_in_memory_order(g, result)?.unwrap_or(result);
-    g.reshape(result, &wanted).map(Some)
 }
 
 /// How many nodes a transposition is lifted above.

@@ -3,8 +3,8 @@
 //! Those are instance and group norms of channels-last images, whose rows lie scattered, and a few very long rows.
 //! Their reductions and elementwise operators then run in the order of memory, and on the whole device.
 
-use crate::layout::preferred_order;
-use crate::pattern::inverse;
+use crate::layout::{compute_in_memory_order, preferred_order};
+use crate::pattern::{inverse, repeat_on};
 use crate::rewrite::{Rewriter, or_decline};
 use graph::{Binary, Builder, Op, Reduction, Unary, Value};
 use tensor::{Expr, Result, shape};
@@ -46,6 +46,22 @@ pub(crate) fn spell_out_norm(g: &mut Rewriter, value: Value) -> Result<Option<Va
     let result = g.div(one, spread).and_then(|factor| g.mul(deviation, factor))?;
     let result = g.cast(result, dtype).and_then(|result| g.transpose(result, &inverse(&order)))?;
     g.reshape(result, &shape).map(Some)
+}
+
+/// A group norm scales its rows before it reshapes them back, and the two reshapes should meet.
+pub(crate) fn compute_before_grouping(g: &mut Rewriter, value: Value) -> Result<Option<Value>> {
+    let operands = g.operands(value).to_vec();
+    let mut varying = operands.iter().copied().filter(|&x| !g.facts(g.behind_views(x)).is_constant);
+    let (Some(flat), None, true) = (varying.next(), varying.next(), g.op(value).is_elementwise()) else {
+        return Ok(None);
+    };
+    let (Op::Reshape, &[image]) = (g.op(flat), g.operands(flat)) else { return Ok(None) };
+    or_decline!(g.shape(flat).last().and_then(|length| scattered_rows(g, image, length)));
+    let (shape, wanted) = (g.shape(image).to_vec(), g.shape(value).to_vec());
+    let operands = operands.iter().map(|&x| g.reshape(x, &shape)).collect::<Result<Vec<_>>>()?;
+    let result = repeat_on(g, value, &operands, &shape)?;
+    let result = compute_in_memory_order(g, result)?.unwrap_or(result);
+    g.reshape(result, &wanted).map(Some)
 }
 
 /// If the last `length` elements of a channels-last image are no neighbours: its order in memory, and its rows in that.

@@ -126,22 +126,20 @@ impl<'a> Lines<'a> {
         };
         let weights: Vec<_> =
             (0..taps.unrolled).map(|tap| self.sliding.weights.map(|weights| weight(weights, tap))).collect();
-        let input_channel = self.sliding.input_channel(channel);
         for (offset, readers) in self.sliding.readers(self.tile, taps.unrolled) {
             let position = line.position(taps.first, first_tap) + offset;
             let within =
                 if taps.inside { Val::boolean(true) } else { Val::index_within(&position, &input[taps.pixel.len()]) };
             k.when(within, || {
-                let x = site.load(
-                    self.sliding.input,
-                    &[&taps.pixel[..], &[position, input_channel.clone()]].concat(),
-                    lanes,
-                );
-                let members = self.sliding.members;
-                let picks = (0..lanes.count).map(|lane| lane / members * members + member);
-                let x = if members > 1 && x.lanes() > 1 { k.keep(x.shuffle(&x, picks)) } else { x };
+                let members = self.sliding.load_members(k, channel, lanes, |channel| {
+                    site.load(
+                        self.sliding.input,
+                        &[&taps.pixel[..], &[position.clone(), channel.clone()]].concat(),
+                        lanes,
+                    )
+                });
                 for (output, tap) in readers {
-                    self.sliding.accumulate(k, &sums[output], &x, weights[tap].as_ref());
+                    self.sliding.accumulate(k, &sums[output], &members[member], weights[tap].as_ref());
                 }
             });
         }

@@ -31,6 +31,9 @@ use passes::fusion::Reading;
 pub(crate) use teams::kernel_of_teams;
 use tensor::{DType, Error, Expr, Result, shape};
 
+/// A convolution whose groups have fewer channels would leave nearly all of a tile unused.
+const NARROWEST_PRODUCT: usize = 8;
+
 pub(crate) fn generate(job: &Job, gpu: &Gpu) -> Result<Vec<Generated>> {
     let Some(anchor) = job.anchored().map(|anchored| anchored.anchor) else {
         let shape = job.graph.shape(job.value);
@@ -38,7 +41,7 @@ pub(crate) fn generate(job: &Job, gpu: &Gpu) -> Result<Vec<Generated>> {
             generic::map(device, shape, &|site, at, lanes| site.element(at, lanes))
         })?]);
     };
-    if let Some(sliding) = Sliding::of(job.graph, anchor) {
+    if let Some(sliding) = Sliding::within_vectors(job.graph, anchor, NARROWEST_PRODUCT) {
         return Ok(vec![kernel(job, gpu, |device| window::generate(device, &sliding))?]);
     }
     match job.graph.op(anchor) {
@@ -57,8 +60,10 @@ pub(crate) fn generate(job: &Job, gpu: &Gpu) -> Result<Vec<Generated>> {
 
 pub(crate) fn reads(graph: &Graph, anchor: Value, position: usize, gpu: &Gpu) -> Reading {
     match graph.op(anchor) {
-        _ if Sliding::of(graph, anchor).is_some() => Reading::Clamped,
+        _ if Sliding::within_vectors(graph, anchor, NARROWEST_PRODUCT).is_some() => Reading::Clamped,
         _ if vector::handles(graph, anchor) && position == 1 => Reading::Computed,
+        // Every column reads it again.
+        Op::MatMul if vector::handles(graph, anchor) && graph.dtype(anchor).is_float() => Reading::InRows,
         Op::MatMul | Op::Conv { .. } if product::bytes_of(graph, anchor, gpu).is_some() => Reading::Bytes,
         Op::Conv { .. } if position == 0 => Reading::InRows,
         Op::Attention(_) if matches!(position, 1 | 2) && gathers_rows(graph, graph.operands(anchor)[position]) => {

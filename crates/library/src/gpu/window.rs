@@ -1,4 +1,5 @@
-//! Depthwise convolution and pooling. A thread takes a vector of channels of a run of outputs along a line.
+//! Pools, and convolutions that are depthwise or in narrow groups. A thread takes a vector of channels of a run of
+//! outputs along a line.
 
 use super::{Device, ceil_div};
 use crate::fused::Summary;
@@ -63,8 +64,10 @@ impl Config {
         let (runs, words) = (sliding.taps() / run, ceil_div(bytes, 4));
         let positions = sliding.readers(self.tile, run).len() as i64;
         let inputs = runs.saturating_mul(positions);
-        let loads = inputs.saturating_add(if sliding.weights.is_some() { sliding.taps() } else { 0 }).min(1 << 24);
-        let steps = sliding.taps().min(1 << 24) * self.tile * lanes;
+        let terms = sliding.taps().min(1 << 24) * sliding.members as i64;
+        let inputs = inputs.saturating_mul(ceil_div(sliding.members as i64, lanes));
+        let loads = inputs.saturating_add(if sliding.weights.is_some() { terms } else { 0 }).min(1 << 24);
+        let steps = terms * self.tile * lanes;
         let is_short = run == sliding.line().size && loads * words <= MAX_LOADED_WORDS && steps <= MAX_UNROLLED_STEPS;
         if self.tile * lanes > MAX_SUMS || self.unrolls_lines && !is_short {
             return None;
@@ -173,20 +176,24 @@ impl Tile<'_> {
     fn add_run(&self, taps: &[Expr], line_exists: &Val) {
         let (site, sliding, run) = (self.device.site, self.sliding, unrolled_taps(self.sliding));
         let (outer_taps, first_tap) = (&taps[..taps.len() - 1], &taps[taps.len() - 1] * run);
-        let weight = |weights, tap| {
-            let index = [outer_taps, &[&first_tap + tap, Expr::ZERO, self.channel.clone()]].concat();
-            site.load(weights, &index, &self.lanes)
+        let weight = |member: usize, tap: i64| {
+            let index = [outer_taps, &[&first_tap + tap, member.into(), self.channel.clone()]].concat();
+            sliding.weights.map(|weights| site.load(weights, &index, &self.lanes))
         };
-        let weights: Vec<_> = (0..run).map(|tap| sliding.weights.map(|weights| weight(weights, tap))).collect();
+        let weights: Vec<Vec<_>> =
+            (0..sliding.members).map(|member| (0..run).map(|tap| weight(member, tap)).collect()).collect();
         let (line, size) = (sliding.input_line(self.line, taps), &site.graph.shape(sliding.input)[self.line.len()]);
         for (offset, readers) in sliding.readers(self.sums.len() as i64, run) {
             let position = sliding.line().position(&self.first, &first_tap) + offset;
             let inside = line_exists & Val::index_within(&position, size);
-            let index = [&line[..], &[position, sliding.input_channel(&self.channel)]].concat();
-            let x =
-                site.load_or(sliding.input, &index, &self.lanes, &inside, sliding.reduction.identity(sliding.dtype));
-            for (output, tap) in readers {
-                sliding.accumulate(&site.k, &self.sums[output], &x, weights[tap].as_ref());
+            let members = sliding.load_members(&site.k, &self.channel, &self.lanes, |channel| {
+                let index = [&line[..], &[position.clone(), channel.clone()]].concat();
+                site.load_or(sliding.input, &index, &self.lanes, &inside, sliding.reduction.identity(sliding.dtype))
+            });
+            for (x, weights) in members.iter().zip(&weights) {
+                for &(output, tap) in &readers {
+                    sliding.accumulate(&site.k, &self.sums[output], x, weights[tap].as_ref());
+                }
             }
         }
     }

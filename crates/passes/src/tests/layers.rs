@@ -39,10 +39,11 @@ fn cancels_transpositions_across_a_resize_and_a_channel_shuffle() {
             %2: f32[1, 2, 3, 6] = pool %x max [size 2 before 1, size 1]
             %3: i64[1, 4, 3, 6] = view %rows [i1]
             %4: f32[1, 4, 3, 6] = gather %2, %3 [0, ?, i2, i3]
-            %5: f32[1, 4, 3, 3, 2] = view %4 [0, i1, i2, i3 + 3*i4]
-            %6: f32[1, 4, 3, 6] = reshape %5
-            %7: f32[1, 4, 3, 6] = tanh %6
-            return %7
+            %5: f32[1, 4, 3, 2, 3] = view %4 [0, i1, i2, 3*i3 + i4]
+            %6: f32[1, 4, 3, 2, 3] = tanh %5
+            %7: f32[1, 4, 3, 3, 2] = view %6 [0, i1, i2, i4, i3]
+            %8: f32[1, 4, 3, 6] = reshape %7
+            return %8
         "#]],
     );
 }
@@ -198,6 +199,39 @@ fn pads_only_what_a_strided_view_reads() {
         expect![[r#"
             %2: f32[3, 3] = pad %x, %1 [2*i0 + 1, i1]
             return %2
+        "#]],
+    );
+}
+
+#[test]
+fn a_group_norm_stays_channels_last() {
+    check(
+        "graph<H = 1:3:99>(%x: f32[2, H, 4, 6], %Scale: f32[3, 1]) {
+            %a: f32[2, H, 4, 6] = pool %x max [size 1, size 1]  %first = transpose %a [0, 3, 1, 2]
+            %rows: f32[2, 3, 8*H] = reshape %first  %normal: f32[2, 3, 8*H] = normalize %rows centered epsilon 0.01
+            %scaled = mul %normal, %Scale  %image: f32[2, 6, H, 4] = reshape %scaled  %y = transpose %image [0, 2, 3, 1]
+            return %y }",
+        expect![[r#""#]],
+    );
+}
+
+#[test]
+fn an_image_is_transposed_before_it_is_enlarged() {
+    check(
+        "graph(%x: f32[1, 2, 3, 6], %rows: i64[8], %columns: i64[9]) {
+            %a: f32[1, 2, 3, 6] = pool %x max [size 1, size 1]  %first = transpose %a [0, 3, 1, 2]
+            %across: i64[1, 6, 2, 9] = view %columns [i3]  %wide: f32[1, 6, 2, 9] = gather %first, %across [0, i1, i2, ?]
+            %down: i64[1, 6, 8, 9] = view %rows [i2]  %tall: f32[1, 6, 8, 9] = gather %wide, %down [0, i1, ?, i3]
+            %y = tanh %tall
+            return %y }",
+        expect![[r#"
+            %3: f32[1, 6, 2, 3] = view %x [0, i2, i3, i1]
+            %4: i64[1, 6, 2, 9] = view %columns [i3]
+            %5: f32[1, 6, 2, 9] = gather %3, %4 [0, i1, i2, ?]
+            %6: i64[1, 6, 8, 9] = view %rows [i2]
+            %7: f32[1, 6, 8, 9] = gather %5, %6 [0, i1, ?, i3]
+            %8: f32[1, 6, 8, 9] = tanh %7
+            return %8
         "#]],
     );
 }

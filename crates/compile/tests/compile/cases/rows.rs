@@ -36,7 +36,8 @@ pub fn image_norm(d: &mut Draft) -> Result<()> {
     let x = d.g.move_axis(x, 3, 1)?;
     let shape = d.g.shape(x).to_vec();
     let rows = d.g.reshape(x, &[sizes[0].clone(), groups.into(), &sizes[1] * width * members])?;
-    let (rows, scale) = (d.g.normalize(rows, !d.one_in(4), 1e-2)?, d.weights(d.float, &[groups.into(), Expr::ONE], 4));
+    let centered = !d.one_in(4);
+    let (rows, scale) = (d.g.normalize(rows, centered, 1e-2)?, d.weights(d.float, &[groups.into(), Expr::ONE], 4));
     let y = d.g.mul(rows, scale).and_then(|rows| d.g.reshape(rows, &shape))?;
     d.output(y, Closeness::Overall(10.0));
     Ok(())

@@ -40,6 +40,7 @@ const SUITES: &[(Family, u64, u64)] = &[
     (Family::SOFTMAX, 5, 1),
     (Family::NORMALIZE, 5, 1),
     (Family::IMAGE_NORM, 5, 1),
+    (Family::NARROW_CONV, 8, 1),
     (Family::REDUCE, 10, 1),
     (Family::SCAN, 5, 1),
     (Family::SORT, 5, 1),

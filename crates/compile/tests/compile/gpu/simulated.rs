@@ -59,6 +59,7 @@ suites! {
     softmax SOFTMAX 15 x 1,
     normalize NORMALIZE 15 x 1,
     image_norm IMAGE_NORM 4 x 1,
+    narrow_conv NARROW_CONV 6 x 1,
     reduce REDUCE 30 x 1,
     scan SCAN 15 x 1,
     sort SORT 15 x 1,
