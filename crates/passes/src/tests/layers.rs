@@ -211,7 +211,15 @@ fn a_group_norm_stays_channels_last() {
             %rows: f32[2, 3, 8*H] = reshape %first  %normal: f32[2, 3, 8*H] = normalize %rows centered epsilon 0.01
             %scaled = mul %normal, %Scale  %image: f32[2, 6, H, 4] = reshape %scaled  %y = transpose %image [0, 2, 3, 1]
             return %y }",
-        expect![[r#""#]],
+        expect![[r#"
+            %2: f32[2, 6, H, 4] = view %x [i0, i2, i3, i1]
+            %3: f32[2, 3, 8*H] = reshape %2
+            %4: f32[2, 3, 8*H] = normalize %3 centered epsilon 0.01
+            %6: f32[2, 3, 8*H] = mul %4, %5
+            %7: f32[2, 6, H, 4] = reshape %6
+            %8: f32[2, H, 4, 6] = view %7 [i0, i3, i1, i2]
+            return %8
+        "#]],
     );
 }
 
