@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+import answers
 from paced import Paced, launch
 from tables import table
 from turns import BURST_MS, paired_ratio, take_turns
@@ -28,6 +29,9 @@ def compare(folder: Path, args: argparse.Namespace, options: list[str]) -> tuple
         model, data = folder / "model.onnx", folder / "test_data_set_0"
         launches = [launch(args.binary, model, data, [*options, f"--schedule={name}"]) for name in names]
         engines = [Paced(process) for process in [stack.enter_context(each) for each in launches]]
+        expected = answers.outputs(engines[0])
+        for name, engine in zip(RIVALS, engines[1:], strict=True):
+            answers.require_same(f"the {name} schedule of {folder.name}", engine, expected)
         turns = {name: partial(engine.burst, args.burst) for name, engine in zip(names, engines, strict=True)}
         times = take_turns(turns, args.rounds, pause_s=0)
     own = times.pop("search")

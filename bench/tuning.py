@@ -22,6 +22,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+import answers
 from paced import Paced, launch
 from tables import table
 from turns import paired_ratio, take_turns
@@ -95,6 +96,7 @@ class Model:
         records = (self.folder / "tuned.txt").read_text()
         found: dict[str, dict[str, list[float]]] = {problem: defaultdict(list) for problem in candidates}
 
+        expected = answers.outputs(tuned)
         turn, count = threading.Lock(), max(map(len, candidates.values()), default=0)
 
         def attempt(number: int) -> None:
@@ -102,6 +104,7 @@ class Model:
             picks = {problem: names[number % len(names)] for problem, names in candidates.items()}
             lines = (f"{self.args.arch} | {problem} | {pick} | 0 |\n" for problem, pick in picks.items())
             with self.load(self.build(f"sweep{number}", records + "".join(lines))) as engine, turn:
+                answers.require_same(f"the engine with {picks}", engine, expected)
                 for problem, ratio in engine.ratios(tuned, list(candidates), pairs).items():
                     found[problem][engine.picks[problem]].append(ratio)
 
@@ -125,6 +128,7 @@ def study(model: Model) -> tuple[list[dict[str, str]], dict[str, str], bool]:
         finalists = {problem: sorted(known, key=known.__getitem__)[:FINALISTS] for problem, known in swept.items()}
         finals = model.sweep(tuned, finalists, args.final_pairs, jobs=1)
         with model.load(model.build("untuned", "")) as untuned:
+            answers.require_same("the tuned engine", tuned, answers.outputs(untuned))
             turns = {"tuned": partial(tuned.burst, BURST_MS), "untuned": partial(untuned.burst, BURST_MS)}
             times = take_turns(turns, args.final_pairs, pause_s=0)
     whole = paired_ratio(times["tuned"], times["untuned"])

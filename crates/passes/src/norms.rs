@@ -56,7 +56,8 @@ pub(crate) fn compute_before_grouping(g: &mut Rewriter, value: Value) -> Result<
         return Ok(None);
     };
     let (Op::Reshape, &[image]) = (g.op(flat), g.operands(flat)) else { return Ok(None) };
-    or_decline!(g.shape(flat).last().and_then(|length| scattered_rows(g, image, length)));
+    let [_, _, length] = g.shape(flat) else { return Ok(None) };
+    or_decline!(scattered_rows(g, image, length));
     let (shape, wanted) = (g.shape(image).to_vec(), g.shape(value).to_vec());
     let operands = operands.iter().map(|&x| g.reshape(x, &shape)).collect::<Result<Vec<_>>>()?;
     let result = repeat_on(g, value, &operands, &shape)?;

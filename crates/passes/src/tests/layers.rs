@@ -207,7 +207,7 @@ fn pads_only_what_a_strided_view_reads() {
 fn a_group_norm_stays_channels_last() {
     check(
         "graph<H = 1:3:99>(%x: f32[2, H, 4, 6], %Scale: f32[3, 1]) {
-            %a: f32[2, H, 4, 6] = pool %x max [size 1, size 1]  %first = transpose %a [0, 3, 1, 2]
+            %a: f32[2, H, 4, 6] = pool %x max [size 1, size 2 before 1]  %first = transpose %a [0, 3, 1, 2]
             %rows: f32[2, 3, 8*H] = reshape %first  %normal: f32[2, 3, 8*H] = normalize %rows centered epsilon 0.01
             %scaled = mul %normal, %Scale  %image: f32[2, 6, H, 4] = reshape %scaled  %y = transpose %image [0, 2, 3, 1]
             return %y }",
@@ -227,7 +227,7 @@ fn a_group_norm_stays_channels_last() {
 fn an_image_is_transposed_before_it_is_enlarged() {
     check(
         "graph(%x: f32[1, 2, 3, 6], %rows: i64[8], %columns: i64[9]) {
-            %a: f32[1, 2, 3, 6] = pool %x max [size 1, size 1]  %first = transpose %a [0, 3, 1, 2]
+            %a: f32[1, 2, 3, 6] = pool %x max [size 1, size 2 before 1]  %first = transpose %a [0, 3, 1, 2]
             %across: i64[1, 6, 2, 9] = view %columns [i3]  %wide: f32[1, 6, 2, 9] = gather %first, %across [0, i1, i2, ?]
             %down: i64[1, 6, 8, 9] = view %rows [i2]  %tall: f32[1, 6, 8, 9] = gather %wide, %down [0, i1, ?, i3]
             %y = tanh %tall

@@ -28,7 +28,7 @@ pub fn image_norm(d: &mut Draft) -> Result<()> {
     let [_, groups, members, pixels] = d.budget([20, 8, 12, 6000]);
     let (groups, members, width) = (d.count(groups), d.count(members), d.count(pixels.min(40)));
     let sizes = [d.size(2), d.size_between(1, pixels / width), width.into(), (groups * members).into()];
-    let along = |size: &Expr| WindowAxis { size: 1, stride: 1, dilation: 1, before: Expr::ZERO, outputs: size.clone() };
+    let along = |size: &Expr| WindowAxis { size: 2, stride: 1, dilation: 1, before: Expr::ONE, outputs: size.clone() };
     let x = d.input(d.float, &sizes, Fill::Within(1.0));
     let x =
         d.g.binary_with(Binary::Add, x, 3)

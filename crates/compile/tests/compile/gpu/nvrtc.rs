@@ -88,6 +88,7 @@ suites! {
     banded_attention BANDED_ATTENTION 5 x 2,
     conv_layer CONV_LAYER 10 x 3,
     depthwise DEPTHWISE 5 x 1,
+    narrow_conv NARROW_CONV 3 x 1,
     pool POOL 5 x 1,
     attention ATTENTION 10 x 1,
     heads HEADS 5 x 2,
