@@ -96,6 +96,12 @@ impl<'a> Sliding<'a> {
         [output_line[0].clone()].into_iter().chain(outer).collect()
     }
 
+    /// Whether what [`Self::input_line`] gives lies within the input.
+    pub fn has_line(&self, graph: &Graph, line: &[Expr]) -> Val {
+        let within = line.iter().zip(graph.shape(self.input)).skip(1).map(|(at, size)| Val::index_within(at, size));
+        within.fold(Val::boolean(true), |all, one| all & one)
+    }
+
     /// The positions that a run of `taps` reads for a run of `outputs`, in order.
     pub fn readers(&self, outputs: i64, taps: i64) -> Vec<Readers> {
         let (line, mut readers) = (self.line(), std::collections::BTreeMap::<_, Vec<_>>::new());

@@ -2,10 +2,14 @@
 
 use crate::pattern::{binary, either_order, last_axes, repeat_on, varies_only_in_last};
 use crate::rewrite::{Rewriter, Rule, or_decline};
-use graph::{Binary, Op, Reduction, Unary, Value};
-use tensor::{DType, Result, shape};
+use graph::{Binary, Op, Reduction, Unary, Value, WindowAxis};
+use tensor::{DType, Expr, Result, shape};
 
-pub(crate) const RULES: &[Rule] = &[absorb_scale, absorb_shift, absorb_padding, drop_idle_taps, pad_only_what_is_read];
+pub(crate) const RULES: &[Rule] =
+    &[absorb_scale, absorb_shift, absorb_padding, drop_idle_taps, pad_only_what_is_read, pool_axis_by_axis];
+
+/// From this many taps on, a second pass costs less than they do.
+const MANY_TAPS: i64 = 49;
 
 /// `product + bias`, where nothing else reads either sum or product.
 struct Layer {
@@ -140,4 +144,20 @@ fn pad_only_what_is_read(g: &mut Rewriter, value: Value) -> Result<Option<Value>
     let shrinks = !g.is_shared(padded) && ty.element_count().usual() < g.ty(padded).element_count().usual();
     let op = Op::Pad(inner.iter().map(|at| at.at(index)).collect());
     shrinks.then(|| g.add_node(op, &operands, ty)).transpose()
+}
+
+/// The extreme of a large window is that of its lines' extremes.
+fn pool_axis_by_axis(g: &mut Rewriter, value: Value) -> Result<Option<Value>> {
+    let Op::Pool { window, reduction: reduction @ (Reduction::Min | Reduction::Max) } = g.op(value).clone() else {
+        return Ok(None);
+    };
+    let (x, (line, outer)) = (g.operands(value)[0], or_decline!(window.split_last()));
+    let taps = window.iter().fold(1_i64, |taps, axis| taps.saturating_mul(axis.size));
+    if taps < MANY_TAPS || line.size == 1 || line.size == taps || window.iter().any(|axis| axis.stride > 2) {
+        return Ok(None);
+    }
+    let whole = |size: &Expr| WindowAxis { size: 1, stride: 1, dilation: 1, before: Expr::ZERO, outputs: size.clone() };
+    let across = g.shape(x)[1..window.len()].iter().map(whole).chain([line.clone()]).collect();
+    let lines = g.pool(reduction, x, across)?;
+    g.pool(reduction, lines, [outer, &[whole(&line.outputs)]].concat()).map(Some)
 }

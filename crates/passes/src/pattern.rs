@@ -1,6 +1,6 @@
 //! Small questions about a value's spelling, and small edits, that several passes share.
 
-use graph::{Binary, Builder, Graph, Op, Type, Unary, Value};
+use graph::{Binary, Builder, Coordinate, Graph, Op, Type, Unary, Value};
 use tensor::{DType, Expr, Result};
 
 pub(crate) fn unary(g: &Graph, op: Unary, value: Value) -> Option<Value> {
@@ -40,6 +40,11 @@ pub(crate) fn is_about(found: f64, exact: f64, dtype: DType) -> bool {
         _ => 1e-15,
     };
     (found - exact).abs() <= tolerance * exact.abs()
+}
+
+/// Whether a gather takes all the channels at positions in an image.
+pub(crate) fn samples_pixels(coordinates: &[Coordinate]) -> bool {
+    matches!(coordinates, [.., Coordinate::Loaded, Coordinate::Loaded, Coordinate::Computed(channel)] if channel.has_indices())
 }
 
 /// The operand of a cast between float types of at least 16 bits.

@@ -1,6 +1,7 @@
 //! Applies rules to every value of a graph, operands first.
 
 use crate::fusion::Housing;
+use crate::pattern::samples_pixels;
 use crate::rebuild::{Rebuild, reader_counts};
 use graph::{Builder, Graph, Op, Value};
 use std::cell::RefCell;
@@ -34,7 +35,7 @@ pub(crate) struct Rewriter<'a> {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Facts {
     pub is_constant: bool,
-    /// It derives from a convolution or a pooling, so the order of its axes in memory is worth keeping.
+    /// It derives from a convolution, a pooling or a sampling, so the order of its axes in memory is worth keeping.
     pub is_channels_last: bool,
     /// The latest matrix product or convolution that it follows from by elementwise operators alone.
     pub product: Option<Value>,
@@ -109,6 +110,7 @@ impl Rewriter<'_> {
         }
         let is_channels_last = match node.op {
             Op::Conv { .. } | Op::Pool { .. } => true,
+            Op::Gather(ref at) if samples_pixels(at) => true,
             Op::Attention(_) | Op::Primitive(_) | Op::If { .. } | Op::While { .. } => false,
             _ => operands().any(|facts| facts.is_channels_last),
         };

@@ -10,6 +10,8 @@ use tensor::{DType, Expr, Scalar, Var};
 /// The instruction set, and the variable that numbers the tasks.
 pub(super) struct CpuDialect(pub Cpu, pub Var);
 
+const OPERANDS: [&str; 3] = ["a", "b", "c"];
+
 /// The type of a comparison of `ty` in C.
 fn mask_type(ty: Ty) -> Ty {
     ty.with(match ty.dtype.size() {
@@ -40,21 +42,50 @@ impl CpuDialect {
 
     /// Calls a helper that is one instruction where the CPU has it, and otherwise `lane`, of `a`, `b` and `c`.
     fn lanewise(&self, p: &mut Printer, operation: &str, ty: Ty, operands: &[&Val], lane: &str) -> String {
-        let result = p.type_name(ty);
-        let named = || operands.iter().zip(["a", "b", "c"]);
-        let parameters: Vec<_> =
-            named().map(|(operand, name)| format!("{} {name}", p.type_name(operand.ty()))).collect();
-        let name = p.helper(format!("{operation}_{ty}"), &result, &parameters.join(", "), |_| {
-            let compute = cpu_instructions::instruction(&self.0, operation, ty).unwrap_or_else(|| {
+        let types: Vec<_> = operands.iter().map(|operand| operand.ty()).collect();
+        let name = self.by_registers(p, operation, ty, &types, &|ty| {
+            cpu_instructions::instruction(&self.0, operation, ty).unwrap_or_else(|| {
                 let subscript = if ty.lanes == 1 { "" } else { "[i]" };
-                let element = named().fold(lane.into(), |text: String, (_, name)| {
-                    text.replace(&format!("${name}"), &format!("{name}{subscript}"))
-                });
+                let read = |text: String, name| text.replace(&format!("${name}"), &format!("{name}{subscript}"));
+                let element = OPERANDS.into_iter().fold(lane.into(), read);
                 format!("for (int i = 0; i < {}; i++) r{subscript} = {element};", ty.lanes)
-            });
-            format!("{result} r; {compute} return r;")
+            })
         });
         format!("{name}({})", p.list(operands.iter().copied()))
+    }
+
+    /// Defines a helper, in which `compute` sets `r` from `a`, `b` and `c`. One for vectors of several registers, as
+    /// of `f64` beside `f32`, calls another on their halves: gcc would go lane by lane.
+    fn by_registers(
+        &self,
+        p: &mut Printer,
+        operation: &str,
+        ty: Ty,
+        operands: &[Ty],
+        compute: &dyn Fn(Ty) -> String,
+    ) -> String {
+        let result = p.type_name(ty);
+        let named = || operands.iter().zip(OPERANDS);
+        let parameters: Vec<_> = named().map(|(&operand, name)| format!("{} {name}", p.type_name(operand))).collect();
+        let half = |ty: Ty| Ty::new(ty.dtype, ty.lanes / 2);
+        let is_wide = operands.iter().all(|operand| operand.lanes == ty.lanes && operand.bytes() > self.0.vector_bytes);
+        p.helper(format!("{operation}_{ty}"), &result, &parameters.join(", "), |p| {
+            if !is_wide {
+                return format!("{result} r; {} return r;", compute(ty));
+            }
+            let halves: Vec<_> = operands.iter().copied().map(half).collect();
+            let inner = self.by_registers(p, operation, half(ty), &halves, compute);
+            let mut parted =
+                |ty: Ty| format!("union {{ {} all; {} half[2]; }}", p.type_name(ty), p.type_name(half(ty)));
+            let mut text: String =
+                named().map(|(&own, name)| format!("{} {name}2 = {{{name}}}; ", parted(own))).collect();
+            text += &format!("{} r; ", parted(ty));
+            for at in 0..2 {
+                let arguments: Vec<_> = named().map(|(_, name)| format!("{name}2.half[{at}]")).collect();
+                text += &format!("r.half[{at}] = {inner}({}); ", arguments.join(", "));
+            }
+            text + "return r.all;"
+        })
     }
 
     fn extremum(&self, p: &mut Printer, op: Binary, a: &Val, b: &Val) -> String {
@@ -83,7 +114,14 @@ impl CpuDialect {
     }
 
     fn compare(&self, p: &mut Printer, op: Compare, a: &Val, b: &Val) -> String {
-        let text = format!("({} {} {})", p.value(a), comparison(op), p.value(b));
+        let text = if a.ty().bytes() > self.0.vector_bytes && a.dtype() != DType::Bool {
+            let (operation, compute) =
+                (format!("{op:?}_{}", a.dtype()), |ty| format!("r = ({ty})(a {} b);", comparison(op)));
+            let name = self.by_registers(p, &operation.to_lowercase(), mask_type(a.ty()), &[a.ty(), b.ty()], &compute);
+            format!("{name}({})", p.list([a, b]))
+        } else {
+            format!("({} {} {})", p.value(a), comparison(op), p.value(b))
+        };
         if a.lanes() == 1 { text } else { convert_vector(p, &text, a.ty().with(DType::Bool)) }
     }
 

@@ -38,6 +38,10 @@ pub(super) fn instruction(cpu: &Cpu, operation: &str, ty: Ty) -> Option<String> 
         let text = format!(r#"__asm__("vp{}{sign}{size} %2, %1, %0" : "=x"(r) : "x"(a), "x"(b));"#, &operation[..3]);
         return (is_x86(cpu) && ty.lanes > 1 && (ty.bytes() == 8 || fills_register(cpu, ty))).then_some(text);
     }
+    if ty.dtype.is_integer() && operation.ends_with("_or_second") && ty.lanes > 1 {
+        let order = if operation.starts_with("min") { "<" } else { ">" };
+        return Some(format!("{ty} m = ({ty})(a {order} b); r = (a & m) | (b & ~m);"));
+    }
     if !matches!(ty.dtype, DType::F32 | DType::F64) || !fills_register(cpu, ty) {
         return None;
     }

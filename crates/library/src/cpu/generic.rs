@@ -1,5 +1,6 @@
 //! The generic schedule: trailing axes become vectors, and leading axes become tasks.
 
+use super::transpose::Transposition;
 use super::{Core, MIN_TASK_CYCLES, spread};
 use crate::fused::{Site, Summary};
 use graph::Value;
@@ -12,9 +13,13 @@ type Body<'a> = &'a dyn Fn(&Site, &[Expr], &Lanes);
 /// Stores `element` at every index of `shape`.
 pub(super) fn map(core: &Core, value: Value, shape: &[Expr], element: Element) -> Result<Summary> {
     let steps = core.site.count_steps(|probe| drop(element(probe, &shape::axes(shape), &Lanes::scalar(&probe.k))));
-    run(core, core.graph.dtype(value), shape, 3 + steps as i64 / 2, &|site, index, lanes| {
-        site.store(index, lanes, element(site, index, lanes));
-    })?;
+    let (dtype, cycles) = (core.graph.dtype(value), 3 + steps as i64 / 2);
+    match Transposition::find(core, dtype, shape, element) {
+        Some(transposition) => transposition.generate(cycles),
+        None => {
+            run(core, dtype, shape, cycles, &|site, index, lanes| site.store(index, lanes, element(site, index, lanes)))
+        }
+    }?;
     Ok(Summary::of_map(shape))
 }
 

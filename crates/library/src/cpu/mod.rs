@@ -2,6 +2,7 @@
 
 mod attention;
 mod generic;
+mod planes;
 mod product;
 mod reduce;
 mod rows;
@@ -46,7 +47,9 @@ pub(crate) fn generate(job: &Job, cpu: &Cpu) -> Result<Vec<Generated>> {
         return Ok(vec![kernel(&|core| separable::generate(core, &chain))?]);
     }
     if let Some(sliding) = Sliding::within_vectors(job.graph, anchor, cpu.vector_bytes / 4) {
-        return Ok(vec![kernel(&|core| window::generate(core, &sliding))?]);
+        let template =
+            if planes::handles(&sliding, cpu.vector_bytes / 4) { planes::generate } else { window::generate };
+        return Ok(vec![kernel(&|core| template(core, &sliding))?]);
     }
     let template = match job.graph.op(anchor) {
         Op::MatMul | Op::Conv { .. } => return product::generate(job, cpu, anchor),

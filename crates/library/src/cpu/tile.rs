@@ -10,6 +10,8 @@ use tensor::{DType, Expr};
 pub(super) const UNROLL: i64 = 4;
 /// A depth up to this is written out, and its addresses need follow no rule.
 pub(super) const MAX_UNROLLED_DEPTH: i64 = 27;
+/// Enough steps to pay for adding a second set of sums.
+const LONG_DEPTH: i64 = 64;
 /// More rows than this run out of address registers.
 const MAX_ROWS: i64 = 8;
 /// A last panel may repeat one in so many of all vectors.
@@ -156,9 +158,9 @@ impl<'a> Tile<'a> {
         each_round: &dyn Fn(&Expr),
     ) {
         let k = self.k;
-        let step = |at: Expr| {
+        let step_into = |tile: &Self, at: Expr| {
             let vectors: Vec<_> = (0..self.sums[0].len()).map(|vector| right(&at, vector)).collect();
-            for (row, sums) in self.sums.iter().enumerate() {
+            for (row, sums) in tile.sums.iter().enumerate() {
                 let factor = k.keep(left(row, &at).splat(sums[0].lanes()));
                 let added = |vector: &Val, sum: &Val| match self.factors {
                     Some([left, right]) => factor.bitcast(left).add_dot_products(&vector.bitcast(right), sum),
@@ -167,6 +169,7 @@ impl<'a> Tile<'a> {
                 sums.iter().zip(&vectors).for_each(|(sum, vector)| k.set(sum, added(vector, sum)));
             }
         };
+        let step = |at: Expr| step_into(self, at);
         if let Some(depth @ ..=MAX_UNROLLED_DEPTH) = depth.as_const()
             && depth % UNROLL != 0
         {
@@ -177,10 +180,19 @@ impl<'a> Tile<'a> {
             return k.repeat(depth, step);
         }
         let rounds = depth.floor_div(UNROLL);
+        // So few sums would wait for each other, so every other step goes to a second set.
+        let (rows, vectors) = (self.sums.len(), self.sums[0].len());
+        let is_small = rows * vectors < CHAINS as usize && depth.usual() >= LONG_DEPTH;
+        let twin = is_small.then(|| Self::zeroed(k, self.sums[0][0].ty(), rows, vectors as i64));
         k.repeat(&rounds, |round| {
             each_round(&round);
-            (0..UNROLL).for_each(|offset| step(&round * UNROLL + offset));
+            for offset in 0..UNROLL {
+                step_into(twin.as_ref().filter(|_| offset % 2 == 1).unwrap_or(self), &round * UNROLL + offset);
+            }
         });
+        if let Some(twin) = twin {
+            self.for_each(|row, vector, sum| k.set(sum, &**sum + &*twin.sums[row][vector]));
+        }
         k.range(rounds * UNROLL, depth, step);
     }
 

@@ -87,7 +87,7 @@ impl<'a> Lines<'a> {
     }
 
     fn tile(&self, index: &[Expr], first: &Expr, inside: bool, lanes: &Lanes, channel: &Expr) {
-        let (k, input) = (self.core.k, self.core.graph.shape(self.sliding.input));
+        let k = self.core.k;
         let ty = Ty::new(self.sliding.dtype.computed_as(), lanes.count);
         let sums: Vec<_> = (0..self.tile)
             .map(|_| k.mutable(Val::constant(ty, self.sliding.reduction.identity(self.sliding.dtype))))
@@ -96,8 +96,7 @@ impl<'a> Lines<'a> {
         let looped = self.sliding.outer().iter().map(|axis| axis.size).chain([self.sliding.line().size / unrolled]);
         k.nest(&looped.map(Expr::from).collect::<Vec<_>>(), &|taps| {
             let pixel = self.sliding.input_line(index, taps);
-            let within = pixel.iter().zip(input).skip(1).map(|(at, size)| Val::index_within(at, size));
-            k.when(within.fold(Val::boolean(true), |all, one| all & one), || {
+            k.when(self.sliding.has_line(self.core.graph, &pixel), || {
                 let taps = Taps { pixel, taps, unrolled, first, inside };
                 (0..self.sliding.members).for_each(|member| self.accumulate(&sums, &taps, member, lanes, channel));
             });

@@ -152,6 +152,12 @@ impl<'a> Evaluator<'a> {
         })
     }
 
+    /// For lanes that never lie in order.
+    fn scattered(&self, value: Value, index: &[Expr]) -> Val {
+        self.site.scattered_accesses.update(|count| count + 1);
+        self.one_by_one(value, index)
+    }
+
     fn one_by_one(&self, value: Value, index: &[Expr]) -> Val {
         let site = self.site;
         self.lanes.one_by_one(&site.k, site.graph.dtype(value).computed_as(), |lane| {
@@ -183,7 +189,7 @@ impl<'a> Evaluator<'a> {
         let mut bounds =
             inner.iter().zip(sizes).flat_map(|(at, size)| [self.all_below(-1, at), self.all_below(at, size)]);
         let Some(inside) = bounds.try_fold(Val::boolean(true), |all, bound| Some(all & bound?)) else {
-            return self.one_by_one(value, index);
+            return self.scattered(value, index);
         };
         let uniform = inner.iter().zip(sizes).all(|(at, size)| self.is_uniform(at, 0) && self.is_uniform(at, size));
         if uniform && site.k.is_gpu() {
@@ -204,7 +210,7 @@ impl<'a> Evaluator<'a> {
             return self.load(*part, &inner);
         }
         let (Some(all_before), Some(all_after)) = (self.all_below(at, start), self.all_below(start - 1, at)) else {
-            return self.one_by_one(value, index);
+            return self.scattered(value, index);
         };
         let k = &self.site.k;
         let all_after = if self.is_uniform(at, start) { Val::boolean(true) } else { all_after };

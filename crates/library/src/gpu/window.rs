@@ -168,8 +168,7 @@ impl Tile<'_> {
     }
 
     fn line_exists(&self, taps: &[Expr]) -> Val {
-        let (line, sizes) = (self.sliding.input_line(self.line, taps), self.device.graph.shape(self.sliding.input));
-        line.iter().zip(sizes).skip(1).fold(Val::boolean(true), |all, (at, size)| all & Val::index_within(at, size))
+        self.sliding.has_line(self.device.graph, &self.sliding.input_line(self.line, taps))
     }
 
     /// Loads each position of a run of taps once, and adds it to every output that it reaches.

@@ -179,5 +179,9 @@ fn lrn(node: &Node, g: &mut Builder) -> Result<Outputs> {
     let axis = WindowAxis { size, stride: 1, dilation: 1, before: ((size - 1) / 2).into(), outputs: sizes[1].clone() };
     let sums = g.pool(Reduction::Sum, squares, vec![axis])?;
     let sums = g.reshape(sums, &sizes)?;
-    Ok(float_formula(g, [x, sums], |[x, sum]| x / (sum * (alpha / size as f64) + bias).pow(beta))?.into())
+    Ok(float_formula(g, [x, sums], |[x, sum]| {
+        let base = sum * (alpha / size as f64) + bias;
+        x / if beta == 0.75 { base.sqrt() * base.sqrt().sqrt() } else { base.pow(beta) }
+    })?
+    .into())
 }

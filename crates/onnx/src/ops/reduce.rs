@@ -102,11 +102,13 @@ fn log_sum_exp(g: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
 /// The position of the first, or else the last, extreme along `axis`, which stays with size 1. NaN is the extreme.
 pub fn extreme_position(g: &mut Builder, reduction: Reduction, x: Value, axis: usize, last: bool) -> Result<Value> {
     let size = g.sizes(x).remove(axis);
-    let (extreme, positions) = (g.reduce(reduction, x, &[axis])?, g.positions(&size, DType::I64)?);
+    let counted_in = if size.never_exceeds(i64::from(i32::MAX)) { DType::I32 } else { DType::I64 };
+    let (extreme, positions) = (g.reduce(reduction, x, &[axis])?, g.positions(&size, counted_in)?);
     let positions = g.along(positions, axis, g.rank(x))?;
-    let (among, never) = if last { (Reduction::Max, -1) } else { (Reduction::Min, i64::MAX) };
+    let (among, never) =
+        if last { (Reduction::Max, -1) } else { (Reduction::Min, counted_in.integer_range().1 as i64) };
     let found = formula(g, [x, positions], |[x, position]| (x.eq(extreme) | x.is_nan()).select(position, never))?;
-    g.reduce(among, found, &[axis])
+    g.reduce(among, found, &[axis]).and_then(|position| g.cast(position, DType::I64))
 }
 
 fn arg_extreme(node: &Node, g: &mut Builder, reduction: Reduction) -> Result<Outputs> {

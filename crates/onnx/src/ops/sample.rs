@@ -53,12 +53,13 @@ fn taps(g: &mut Builder, position: Value, size: &Expr, mode: &str, padding: &str
     offsets.iter().map(tap).collect()
 }
 
-/// Combines the weighted pixels of `image` for every choice of a tap along each of its last axes.
+/// Combines the weighted pixels of `image` for every choice of a tap along each of its axes between the `leading` and
+/// the `trailing` ones.
 fn blend(
     g: &mut Builder,
     image: Value,
     shape: &[Expr],
-    (leading, loaded): (&[Coordinate], &[Value]),
+    (leading, loaded, trailing): (&[Coordinate], &[Value], &[Coordinate]),
     axes: &[Vec<Tap>],
     combine: Binary,
 ) -> Result<Value> {
@@ -71,7 +72,8 @@ fn blend(
     let (image, mut result) = (g.widen(image)?, None);
     for choice in choices {
         let indices: Vec<_> = loaded.iter().copied().chain(choice.iter().map(|tap| tap.index)).collect();
-        let pixels = g.gather(image, &indices, shape, |_| [leading, &vec![Coordinate::Loaded; axes.len()]].concat())?;
+        let pixels =
+            g.gather(image, &indices, shape, |_| [leading, &vec![Coordinate::Loaded; axes.len()], trailing].concat())?;
         let term = formula(g, [pixels], |[pixel]| {
             let inside = choice.iter().fold(pixel.constant(1).cast(DType::Bool), |inside, tap| inside & tap.inside);
             inside.select(pixel, 0.0) * choice.iter().fold(pixel.constant(1.0), |weight, tap| weight * tap.weight)
@@ -88,18 +90,20 @@ fn grid_sample(node: &Node, g: &mut Builder) -> Result<Outputs> {
     let (sizes, image) = (g.sizes_from_rank(x, 3)?, reduce::real(g, x)?);
     let (rank, points) = (sizes.len() - 2, g.sizes_from_rank(grid, sizes.len())?);
     let grid = g.expect_shape(grid, &[&sizes[..1], &points[1..=rank], &[rank.into()]].concat())?;
-    let (grid, mut axes) = (g.cast_like(grid, image).and_then(|grid| g.unsqueeze(grid, 1))?, Vec::new());
+    let (grid, mut axes) = (g.cast_like(grid, image)?, Vec::new());
     for (axis, size) in sizes[2..].iter().enumerate() {
-        let operands = [g.pick(grid, rank + 2, rank - 1 - axis)?, g.size_value(size, g.dtype(image))?];
+        let operands = [g.narrow(grid, rank + 1, rank - 1 - axis, 1)?, g.size_value(size, g.dtype(image))?];
         let position = formula(g, operands, |[at, size]| match aligned {
             true => (at + 1.0) / 2.0 * (size - 1.0),
             false => ((at + 1.0) * size - 1.0) / 2.0,
         })?;
         axes.push(taps(g, position, size, mode, padding, aligned)?);
     }
-    let shape = [&sizes[..2], &points[1..=rank]].concat();
-    let result = blend(g, image, &shape, (&computed(&shape::axes(&shape)[..2]), &[]), &axes, Binary::Add)?;
-    Ok(g.cast_like(result, x)?.into())
+    // With the channels last, a vector shares its position.
+    let shape = [&sizes[..1], &points[1..=rank], &sizes[1..2]].concat();
+    let (image, at) = (g.move_axis(x, 1, rank + 1)?, computed(&shape::axes(&shape)));
+    let result = blend(g, image, &shape, (&at[..1], &[], &at[rank + 1..]), &axes, Binary::Add)?;
+    Ok(g.cast_like(result, x).and_then(|result| g.move_axis(result, rank + 1, 1))?.into())
 }
 
 fn affine_grid(node: &Node, g: &mut Builder) -> Result<Outputs> {
@@ -140,7 +144,7 @@ fn deform_conv(node: &Node, g: &mut Builder) -> Result<Outputs> {
     let shape = dims![batch, sets, per_set, kernel, points];
     let at = shape::axes(&shape);
     let leading = computed(&[at[0].clone(), &at[1] * &per_set + &at[2]]);
-    let mut columns = blend(g, x, &shape, (&leading, &[]), &axes, Binary::Add)?;
+    let mut columns = blend(g, x, &shape, (&leading, &[], &[]), &axes, Binary::Add)?;
     if let Some(mask) = node.optional_input(4)? {
         let mask = g.reshape(mask, &replaced(&shape, 2, 1)).and_then(|mask| g.widen(mask))?;
         columns = g.mul(columns, mask)?;
@@ -166,7 +170,7 @@ fn roi_align(node: &Node, g: &mut Builder) -> Result<Outputs> {
     let (sizes, [count, _], real) = (g.dims::<4>(x)?, g.dims(regions)?, g.dtype(x).computed_as());
     let regions = g.reshape(regions, &dims![count, 4, 1, 1, 1, 1]).and_then(|regions| g.cast(regions, real))?;
     let (corners, mut axes) = (g.chunks::<4>(regions, 1)?, Vec::new());
-    let mut shape = dims![count, sizes[1], bins[0], bins[1], 1, 1];
+    let mut shape = dims![count, bins[0], bins[1], 1, 1, sizes[1]];
     let (mut sampled, mut samples) = (g.scalar(DType::Bool, true), g.scalar(real, 1));
     for axis in 0..2 {
         let [start, bin, grid] = formulas(g, [corners[1 - axis], corners[3 - axis]], |corners| {
@@ -174,7 +178,7 @@ fn roi_align(node: &Node, g: &mut Builder) -> Result<Outputs> {
             let bin = if shift == 0.0 { (end - start).max(1.0) } else { end - start } / bins[axis];
             [start, bin, if ratio > 0 { bin.constant(ratio) } else { bin.ceil().max(0.0) }]
         })?;
-        shape[4 + axis] = if ratio > 0 {
+        shape[3 + axis] = if ratio > 0 {
             ratio.into()
         } else {
             let most = g.fold(Reduction::Max, grid, &[0, 1, 2, 3, 4, 5])?;
@@ -182,7 +186,7 @@ fn roi_align(node: &Node, g: &mut Builder) -> Result<Outputs> {
             node.read_back(g, most, "samples", [1, 2, MAX_SIZE])?
         };
         let [cell, sample] =
-            [2 + axis, 4 + axis].map(|at| g.positions(&shape[at], real).and_then(|x| g.along(x, at, 6)));
+            [1 + axis, 3 + axis].map(|at| g.positions(&shape[at], real).and_then(|x| g.along(x, at, 6)));
         let operands = [cell?, sample?, g.size_value(&sizes[2 + axis], real)?];
         let [position, exists, near] = formulas(g, operands, |[cell, sample, size]| {
             let at = cell * bin + start + (sample + 0.5) * bin / grid;
@@ -194,12 +198,13 @@ fn roi_align(node: &Node, g: &mut Builder) -> Result<Outputs> {
     }
     let images = g.reshape(images, &dims![count, 1, 1, 1, 1, 1]).and_then(|images| g.indices(images))?;
     let reduction = if is_max { Reduction::Max } else { Reduction::Sum };
-    let leading = loaded_at(&shape::axes(&shape)[..2], 0);
-    let values = blend(g, x, &shape, (&leading, &[images]), &axes, reduction.binary())?;
+    let (image, channel) = (g.move_axis(x, 1, 3)?, computed(&shape::axes(&shape)[5..]));
+    let values = blend(g, image, &shape, (&[Coordinate::Loaded], &[images], &channel), &axes, reduction.binary())?;
     let values = formula(g, [sampled, values], |[sampled, x]| sampled.select(x, reduction.identity(real).as_f64()))?;
-    let pooled = g.reduce(reduction, values, &[4, 5])?;
+    let pooled = g.reduce(reduction, values, &[3, 4])?;
     let result = formula(g, [pooled, samples], |[x, n]| n.gt(0.0).select(if is_max { x } else { x / n }, 0.0))?;
-    Ok(g.squeeze(result, &[4, 5]).and_then(|result| g.cast_like(result, x))?.into())
+    let result = g.squeeze(result, &[3, 4]).and_then(|result| g.cast_like(result, x))?;
+    Ok(g.move_axis(result, 3, 1)?.into())
 }
 
 /// A masked maximum over the rows, and then one over the columns.

@@ -9,10 +9,13 @@ mod epilogue;
 mod operands;
 mod questions;
 
+use crate::pattern::samples_pixels;
 pub use boundary::{Boundary, Cause};
 pub use epilogue::Anchored;
 use graph::{Graph, Op, Value};
-use questions::{clamps_shared_value, expands, interpolates, lies_in_rows, read_behind_views, reads_other_row};
+use questions::{
+    clamps_shared_value, expands, interpolates, lies_in_rows, read_behind_views, reads_much, reads_other_row,
+};
 use std::collections::HashMap;
 use tensor::Expr;
 
@@ -251,7 +254,13 @@ impl Fusion {
                 let same_index = op.is_elementwise()
                     || matches!(op, Op::Primitive(_))
                     || matches!(op, Op::Gather(_)) && position > 0;
-                let reading = if is_anchor(op) { reads(graph, value, position) } else { Reading::Computed };
+                let reading = match op {
+                    _ if is_anchor(op) => reads(graph, value, position),
+                    Op::Gather(at) if position == 0 && samples_pixels(at) && reads_much(graph, value) => {
+                        Reading::InRows
+                    }
+                    _ => Reading::Computed,
+                };
                 copied[operand.index()] |=
                     reading == Reading::Stored || reading == Reading::InRows && !lies_in_rows(graph, operand);
                 let repeats = match op {

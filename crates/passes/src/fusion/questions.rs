@@ -13,6 +13,12 @@ pub(super) fn expands(graph: &Graph, view: Value) -> bool {
         || graph.ty(view).element_count().usual() > graph.ty(graph.operands(view)[0]).element_count().usual()
 }
 
+/// Whether a gather takes enough of its data to pay for a copy of it all.
+pub(super) fn reads_much(graph: &Graph, gather: Value) -> bool {
+    let [taken, all] = [gather, graph.operands(gather)[0]].map(|x| graph.ty(x).element_count().usual());
+    taken >= all / 32
+}
+
 /// Whether the value is a sum of weighted gathers. A vector that straddled its edge in a concatenation would compute
 /// each lane's positions and weights apart.
 pub(super) fn interpolates(graph: &Graph, value: Value) -> bool {

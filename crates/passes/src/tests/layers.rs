@@ -243,3 +243,13 @@ fn an_image_is_transposed_before_it_is_enlarged() {
         "#]],
     );
 }
+
+#[test]
+fn a_large_maximum_is_taken_axis_by_axis() {
+    check(
+        "graph(%x: f32[1, 9, 8, 2]) {
+            %y: f32[1, 5, 8, 2] = pool %x max [size 7 stride 2 before 3, size 9 before 4]
+            return %y }",
+        expect![[r#""#]],
+    );
+}

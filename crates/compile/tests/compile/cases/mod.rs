@@ -57,6 +57,7 @@ families! {
     THIN products::thin,
     FEW_ROWS products::few_rows,
     TRIANGULAR products::triangular,
+    HEAT_MAP windows::heat_map,
     POOL windows::pool,
     ATTENTION attention::attention,
     SOFTMAX rows::softmax,

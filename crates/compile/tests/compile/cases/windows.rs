@@ -141,6 +141,21 @@ pub fn separable(d: &mut Draft) -> Result<()> {
     d.output_with_epilogue(x)
 }
 
+/// Long lines of very few channels, and large windows.
+pub fn heat_map(d: &mut Draft) -> Result<()> {
+    let [_, pixels] = d.budget([300, 4000]);
+    let (mut image, channels) = (Image::new(d, pixels, 1), d.count(3));
+    while image.window.last().is_some_and(|line| line.outputs.usual() < 8) {
+        image = Image::new(d, pixels.max(200), 1);
+    }
+    if channels > 1 && d.rng.bool() {
+        return image.convolve(d, channels, 1, 1);
+    }
+    let (x, reduction) = (image.input(d, d.float, channels)?, d.pick(&[Reduction::Max, Reduction::Sum]));
+    let y = d.g.pool(reduction, x, image.window)?;
+    d.output_with_epilogue(y)
+}
+
 pub fn pool(d: &mut Draft) -> Result<()> {
     let [_, pixels, channels] = d.budget([100, 1600, 150]);
     let (image, channels, dtype) = (Image::new(d, pixels, 3), d.count(channels), d.number_type());

@@ -111,6 +111,7 @@ suites! {
     few_rows FEW_ROWS 3,
     triangular TRIANGULAR 8,
     banded_attention BANDED_ATTENTION 4,
+    heat_map HEAT_MAP 6,
     pool POOL 8,
     attention ATTENTION 8,
     softmax SOFTMAX 6,
@@ -133,7 +134,8 @@ suites! {
 #[test]
 fn the_seeded_cases_reach_every_method() {
     let cpu = native_cpus().next().unwrap();
-    let families = [(Family::SEPARABLE, 0..8), (Family::THIN, 0..16), (Family::FEW_ROWS, 0..3)];
+    let families =
+        [(Family::SEPARABLE, 0..8), (Family::THIN, 0..16), (Family::FEW_ROWS, 0..3), (Family::HEAT_MAP, 0..6)];
     let mut names = Vec::new();
     for (batch, rank) in families.into_iter().flat_map(|(family, cases)| batches(family, cases)) {
         let engine = build(&batch.graph, cpu, rank);
@@ -146,6 +148,7 @@ fn the_seeded_cases_reach_every_method() {
         ("before", "_l"),
         ("after", ""),
         ("dots", ""),
+        ("planes", ""),
         ("transposed", ""),
         ("r", "_inplace"),
         ("", "_k"),
