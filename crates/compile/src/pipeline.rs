@@ -7,9 +7,6 @@ use passes::quantized::{Bytes, keep_blocks, keep_integers};
 use passes::{PIPELINE, Pass, align_channels, expand_sorts, lower_precision, merge_siblings};
 use tensor::{DType, Result};
 
-/// A GPU sorts so short a row in less time than it takes to rule out most of it.
-const SORTED_BY_ONE_BLOCK: i64 = 3584;
-
 type Run<'a> = Box<dyn Fn(&Graph) -> Result<Graph> + 'a>;
 
 /// Runs the whole [`pipeline`].
@@ -52,8 +49,7 @@ pub fn pipeline<'a>(target: &'a Target, narrow: Option<DType>, choices: &'a Choi
     if target.gpu().is_some() {
         add("align", Box::new(align_channels));
     }
-    let whole = if target.gpu().is_some() { SORTED_BY_ONE_BLOCK } else { 0 };
-    add("sorts", Box::new(move |graph| expand_sorts(graph, whole)));
+    add("sorts", Box::new(move |graph| expand_sorts(graph, target.gpu().is_some())));
     passes
 }
 

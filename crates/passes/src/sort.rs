@@ -4,25 +4,29 @@
 //! `k` elements all lie in the `k` groups with the best leaders.
 
 use crate::rebuild::Rebuild;
-use graph::{Binary, Builder, Compare, Coordinate, Graph, Op, Order, Primitive, Reduction, Value};
+use graph::{Binary, Builder, Compare, Coordinate, Graph, Op, Order, Primitive, Reduction, Type, Value};
 use tensor::{DType, Expr, Result, Scalar};
 
 /// Smaller groups rule out too little to pay for three sorts.
 const LEAST_GROUP: i64 = 4;
 
-/// Rows of up to `whole` elements are sorted whole, however few are wanted.
-pub fn expand_sorts(old: &Graph, whole: i64) -> Result<Graph> {
+/// A GPU sorts so short a row in less time than it takes to rule out most of it.
+const SORTED_BY_ONE_BLOCK: i64 = 3584;
+/// A CPU's template finds up to so many positions in a row of up to so many keys. It takes them as an `argsort`.
+const INSERTED: [i64; 2] = [32, 4096];
+
+pub fn expand_sorts(old: &Graph, is_gpu: bool) -> Result<Graph> {
     let (mut rebuild, constant) = (Rebuild::new(old), graph::constant_values(old));
     for value in old.values() {
         match old.op(value) {
             &Op::ArgSort { descending } if !constant[value.index()] => {
                 rebuild.attribute_to(value);
                 let keys = Keys { x: rebuild.operands(value)[0], descending };
-                let positions = first_positions(&mut rebuild.new, &keys, &last_size(old, value), whole)?;
+                let positions = first_positions(&mut rebuild.new, &keys, &last_size(old, value), is_gpu)?;
                 rebuild.set(value, positions);
             }
             _ if rebuild.is_set(value) => {}
-            _ => drop(rebuild.copy(value, &|subgraph| expand_sorts(subgraph, whole))?),
+            _ => drop(rebuild.copy(value, &|subgraph| expand_sorts(subgraph, is_gpu))?),
         }
     }
     Ok(rebuild.finish())
@@ -43,12 +47,16 @@ fn ending_in(g: &Builder, x: Value, sizes: &[Expr]) -> Vec<Expr> {
 }
 
 /// `kept` is at most the length of the rows.
-fn first_positions(g: &mut Builder, &Keys { x, descending }: &Keys, kept: &Expr, whole: i64) -> Result<Value> {
+fn first_positions(g: &mut Builder, &Keys { x, descending }: &Keys, kept: &Expr, is_gpu: bool) -> Result<Value> {
     let (length, last) = (last_size(g, x), g.rank(x) - 1);
     let group = 1_i64 << ((length.usual() / kept.usual().max(1)).max(1).ilog2() / 2);
     let (key, bits) = g.sort_key(x, descending)?;
     let worst = g.scalar(g.dtype(key), Scalar::Int((1 << bits) - 1));
-    if group < LEAST_GROUP || length.usual() <= whole {
+    if !is_gpu && kept.never_exceeds(INSERTED[0]) && length.usual() <= INSERTED[1] {
+        let ty = Type::new(DType::I64, ending_in(g, x, std::slice::from_ref(kept)));
+        return g.add_node(Op::ArgSort { descending: false }, &[key], ty);
+    }
+    if group < LEAST_GROUP || is_gpu && length.usual() <= SORTED_BY_ONE_BLOCK {
         let positions = g.iota(&ending_in(g, x, std::slice::from_ref(&length)), |at| at[last].clone())?;
         return first_by(g, (key, bits), positions, &length, kept);
     }
@@ -59,7 +67,7 @@ fn first_positions(g: &mut Builder, &Keys { x, descending }: &Keys, kept: &Expr,
     let leaders = g.reduce(Reduction::Min, members, &[last + 1])?;
     let leaders = g.reshape(leaders, &ending_in(g, x, std::slice::from_ref(&groups)))?;
     let count = kept.at_most(&groups);
-    let chosen = first_positions(g, &Keys { x: leaders, descending: false }, &count, whole)?;
+    let chosen = first_positions(g, &Keys { x: leaders, descending: false }, &count, is_gpu)?;
     // The groups go back in order, which keeps the sort stable.
     let order_bits = groups.range().1.max(1).ilog2() + 1;
     let numbers = g.cast(chosen, if order_bits > 32 { DType::U64 } else { DType::U32 })?;

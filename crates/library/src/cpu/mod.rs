@@ -1,6 +1,7 @@
 //! Templates for CPUs. Each cuts its work into tasks without knowing how many threads will run them.
 
 mod attention;
+mod first;
 mod generic;
 mod planes;
 mod product;
@@ -56,6 +57,7 @@ pub(crate) fn generate(job: &Job, cpu: &Cpu) -> Result<Vec<Generated>> {
         Op::Attention(_) => attention::generate,
         Op::Nest(nest) => return scheduled::generate(&kernel, anchor, nest),
         Op::Reduce { .. } => return reduce::generate(job, cpu, anchor),
+        Op::ArgSort { .. } => first::generate,
         Op::Softmax => rows::softmax,
         Op::Normalize { .. } => rows::normalize,
         _ if job.is_in_place(anchor)? => scatter::generate,

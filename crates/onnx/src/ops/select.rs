@@ -13,6 +13,8 @@ pub const OPS: &[OpDef] = &[
 
 /// The least of no positions.
 const NO_BOX: i64 = i64::MAX;
+/// A round ends with a wait for the device, which takes longer than several selections.
+const BOXES_A_ROUND: i64 = 4;
 
 /// The positions of this many flags take up to 2 GiB.
 const MOST_FOLDED_FLAGS: i64 = 1 << 28;
@@ -127,7 +129,7 @@ fn edges(node: &Node, g: &mut Builder, boxes: Value) -> Result<[Value; 4]> {
     })
 }
 
-/// Sorts the boxes that pass. Each step then takes the first that is left in every batch and class at once, and drops
+/// Sorts the boxes that pass. Each selection then takes the first that is left in every batch and class at once, and drops
 /// those that overlap it.
 fn non_max_suppression(node: &Node, g: &mut Builder) -> Result<Outputs> {
     let [boxes, scores] = node.inputs()?;
@@ -151,13 +153,20 @@ fn non_max_suppression(node: &Node, g: &mut Builder) -> Result<Outputs> {
     captured.push(overlap);
 
     let (best, any) = first_alive(g, alive)?;
-    let chosen = repeat(node, g, Trips::While(any, most), &[alive, best], &captured, |g, step| {
-        let (best, [edges @ .., overlap]) = (step.carried[1], step.captured::<5>()?);
-        let alive = suppress(g, edges, step.carried[0], best, overlap)?;
-        let (next, any) = first_alive(g, alive)?;
-        Ok(Next { proceed: Some(any), carried: vec![alive, next], emitted: vec![best] })
+    let rounds = formula(g, [most], |[most]| most / BOXES_A_ROUND + most.gt(0).cast(DType::I64))?;
+    let chosen = repeat(node, g, Trips::While(any, rounds), &[alive, best], &captured, |g, step| {
+        let [edges @ .., overlap] = step.captured::<5>()?;
+        let (mut alive, mut best, mut any, mut taken) = (step.carried[0], step.carried[1], None, Vec::new());
+        for _ in 0..BOXES_A_ROUND {
+            taken.push(best);
+            alive = suppress(g, edges, alive, best, overlap)?;
+            (best, any) = first_alive(g, alive).map(|(next, any)| (next, Some(any)))?;
+        }
+        Ok(Next { proceed: any, carried: vec![alive, best], emitted: vec![g.concat(&taken, 2)?] })
     })?[2];
-    let ([steps, ..], chosen) = (g.dims::<4>(chosen)?, g.move_axis(chosen, 0, 3)?);
+    let (steps, chosen) = (&g.shape(chosen)[0] * BOXES_A_ROUND, g.move_axis(chosen, 0, 2)?);
+    let operands = [g.reshape(chosen, &dims![batch, classes, steps])?, g.positions(&steps, DType::I64)?];
+    let chosen = formula(g, operands, |[chosen, step]| step.lt(most).select(chosen, NO_BOX))?;
     let chosen = g.flat(chosen)?;
     let is_box = formula(g, [chosen], |[chosen]| chosen.ne(NO_BOX))?;
     let positions = true_positions(node, g, is_box)?;

@@ -107,7 +107,8 @@ impl Reach {
 }
 
 pub fn is_anchor(op: &Op) -> bool {
-    epilogue::takes_epilogue(op) || matches!(op, Op::Scan(_) | Op::Primitive(_) | Op::Scatter { .. })
+    epilogue::takes_epilogue(op)
+        || matches!(op, Op::Scan(_) | Op::ArgSort { .. } | Op::Primitive(_) | Op::Scatter { .. })
 }
 
 fn binds_symbols(op: &Op) -> bool {

@@ -79,7 +79,8 @@ pub fn scan(d: &mut Draft) -> Result<()> {
 pub fn sort(d: &mut Draft) -> Result<()> {
     let (shape, dtype) = (d.shape(), d.number_type());
     let x = d.viewed(dtype, &shape, Fill::Awkward)?;
-    let (descending, kept) = (d.rng.bool(), d.count(600).into());
+    let (descending, kept) = (d.rng.bool(), d.pick(&[30, 600]));
+    let kept = d.count(kept).into();
     let order = if d.rng.bool() { d.g.arg_sort(x, descending)? } else { d.g.first_sorted(x, descending, &kept)? };
     d.output(order, Closeness::Exact);
     Ok(())

@@ -120,7 +120,7 @@ suites! {
     long_rows LONG 8,
     reduce REDUCE 16,
     scan SCAN 6,
-    sort SORT 6,
+    sort SORT 10,
     gather GATHER 8,
     scatter SCATTER 8,
     pad PAD 8,
