@@ -39,11 +39,10 @@ fn cancels_transpositions_across_a_resize_and_a_channel_shuffle() {
             %2: f32[1, 2, 3, 6] = pool %x max [size 2 before 1, size 1]
             %3: i64[1, 4, 3, 6] = view %rows [i1]
             %4: f32[1, 4, 3, 6] = gather %2, %3 [0, ?, i2, i3]
-            %5: f32[1, 4, 3, 2, 3] = view %4 [0, i1, i2, 3*i3 + i4]
-            %6: f32[1, 4, 3, 2, 3] = tanh %5
-            %7: f32[1, 4, 3, 3, 2] = view %6 [0, i1, i2, i4, i3]
-            %8: f32[1, 4, 3, 6] = reshape %7
-            return %8
+            %5: f32[1, 4, 3, 3, 2] = view %4 [0, i1, i2, i3 + 3*i4]
+            %6: f32[1, 4, 3, 6] = reshape %5
+            %7: f32[1, 4, 3, 6] = tanh %6
+            return %7
         "#]],
     );
 }
@@ -212,13 +211,31 @@ fn a_group_norm_stays_channels_last() {
             %scaled = mul %normal, %Scale  %image: f32[2, 6, H, 4] = reshape %scaled  %y = transpose %image [0, 2, 3, 1]
             return %y }",
         expect![[r#"
-            %2: f32[2, 6, H, 4] = view %x [i0, i2, i3, i1]
-            %3: f32[2, 3, 8*H] = reshape %2
-            %4: f32[2, 3, 8*H] = normalize %3 centered epsilon 0.01
-            %6: f32[2, 3, 8*H] = mul %4, %5
-            %7: f32[2, 6, H, 4] = reshape %6
-            %8: f32[2, H, 4, 6] = view %7 [i0, i3, i1, i2]
-            return %8
+            %2: f32[2, H, 4, 6] = pool %x max [size 1, size 2 before 1]
+            %3: f32[2, 1, 1, 6] = reduce %2 sum [1, 2]
+            %4: f32[2, 1, 1, 6, 2] = view %3 [i0, 0, 0, i4 + 2*div(i3, 2)]
+            %5: f32[2, 1, 1, 6, 1] = reduce %4 sum [4]
+            %6: f32[2, 1, 1, 6] = view %5 [i0, 0, 0, i3, 0]
+            %7: i64[] = symbolic [8*H]
+            %8: f32[] = cast %7
+            %9: f32[2, 1, 1, 6] = view %8 []
+            %10: f32[2, 1, 1, 6] = div %6, %9
+            %11: f32[2, H, 4, 6] = view %10 [i0, 0, 0, i3]
+            %12: f32[2, H, 4, 6] = sub %2, %11
+            %13: f32[2, H, 4, 6] = sub %11, %2
+            %14: f32[2, H, 4, 6] = mul %13, %13
+            %15: f32[2, 1, 1, 6] = reduce %14 sum [1, 2]
+            %16: f32[2, 1, 1, 6, 2] = view %15 [i0, 0, 0, i4 + 2*div(i3, 2)]
+            %17: f32[2, 1, 1, 6, 1] = reduce %16 sum [4]
+            %18: f32[2, 1, 1, 6] = view %17 [i0, 0, 0, i3, 0]
+            %19: f32[2, 1, 1, 6] = div %18, %9
+            %22: f32[2, 1, 1, 6] = add %19, %21
+            %23: f32[2, 1, 1, 6] = sqrt %22
+            %26: f32[2, 1, 1, 6] = div %25, %23
+            %27: f32[2, H, 4, 6] = view %26 [i0, 0, 0, i3]
+            %28: f32[2, H, 4, 6] = mul %12, %27
+            %30: f32[2, H, 4, 6] = mul %28, %29
+            return %30
         "#]],
     );
 }
@@ -233,13 +250,14 @@ fn an_image_is_transposed_before_it_is_enlarged() {
             %y = tanh %tall
             return %y }",
         expect![[r#"
-            %3: f32[1, 6, 2, 3] = view %x [0, i2, i3, i1]
-            %4: i64[1, 6, 2, 9] = view %columns [i3]
-            %5: f32[1, 6, 2, 9] = gather %3, %4 [0, i1, i2, ?]
-            %6: i64[1, 6, 8, 9] = view %rows [i2]
-            %7: f32[1, 6, 8, 9] = gather %5, %6 [0, i1, ?, i3]
-            %8: f32[1, 6, 8, 9] = tanh %7
-            return %8
+            %3: f32[1, 2, 3, 6] = pool %x max [size 1, size 2 before 1]
+            %4: f32[1, 6, 2, 3] = view %3 [0, i2, i3, i1]
+            %5: i64[1, 6, 2, 9] = view %columns [i3]
+            %6: f32[1, 6, 2, 9] = gather %4, %5 [0, i1, i2, ?]
+            %7: i64[1, 6, 8, 9] = view %rows [i2]
+            %8: f32[1, 6, 8, 9] = gather %6, %7 [0, i1, ?, i3]
+            %9: f32[1, 6, 8, 9] = tanh %8
+            return %9
         "#]],
     );
 }
@@ -250,6 +268,10 @@ fn a_large_maximum_is_taken_axis_by_axis() {
         "graph(%x: f32[1, 9, 8, 2]) {
             %y: f32[1, 5, 8, 2] = pool %x max [size 7 stride 2 before 3, size 9 before 4]
             return %y }",
-        expect![[r#""#]],
+        expect![[r#"
+            %1: f32[1, 9, 8, 2] = pool %x max [size 1, size 9 before 4]
+            %2: f32[1, 5, 8, 2] = pool %1 max [size 7 stride 2 before 3, size 1]
+            return %2
+        "#]],
     );
 }
