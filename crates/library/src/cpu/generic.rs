@@ -3,9 +3,12 @@
 use super::transpose::Transposition;
 use super::{Core, MIN_TASK_CYCLES, spread};
 use crate::fused::{Site, Summary};
-use graph::Value;
+use graph::{Op, Value};
 use kernel::{Lanes, Schedule, Val};
 use tensor::{DType, Expr, Result, shape};
+
+/// To copy a vector of an input, such as a decoder's past, which no cache is likely to hold.
+const COLD_CYCLES: i64 = 16;
 
 pub(super) type Element<'a> = &'a dyn Fn(&Site, &[Expr], &Lanes) -> Val;
 type Body<'a> = &'a dyn Fn(&Site, &[Expr], &Lanes);
@@ -13,7 +16,8 @@ type Body<'a> = &'a dyn Fn(&Site, &[Expr], &Lanes);
 /// Stores `element` at every index of `shape`.
 pub(super) fn map(core: &Core, value: Value, shape: &[Expr], element: Element) -> Result<Summary> {
     let steps = core.site.count_steps(|probe| drop(element(probe, &shape::axes(shape), &Lanes::scalar(&probe.k))));
-    let (dtype, cycles) = (core.graph.dtype(value), 3 + steps as i64 / 2);
+    let is_input = matches!(core.graph.op(core.graph.behind_views(value)), Op::Input(_));
+    let (dtype, cycles) = (core.graph.dtype(value), steps as i64 / 2 + if is_input { COLD_CYCLES } else { 3 });
     match Transposition::find(core, dtype, shape, element) {
         Some(transposition) => transposition.generate(cycles),
         None => {

@@ -14,7 +14,7 @@ pub use boundary::{Boundary, Cause};
 pub use epilogue::Anchored;
 use graph::{Graph, Op, Value};
 use questions::{
-    clamps_shared_value, expands, interpolates, lies_in_rows, read_behind_views, reads_much, reads_other_row,
+    clamps_shared_value, expands, interpolates_raggedly, lies_in_rows, read_behind_views, reads_much, reads_other_row,
 };
 use std::collections::HashMap;
 use tensor::Expr;
@@ -213,7 +213,7 @@ impl Fusion {
             let has_kernel = |part: &Value| {
                 self.anchored.contains_key(part)
                     || matches!(graph.op(*part), Op::Concat(_))
-                    || interpolates(graph, *part)
+                    || interpolates_raggedly(graph, *part)
             };
             self.roles[at] = match op {
                 Op::Input(_) => Role::External,

@@ -19,13 +19,15 @@ pub(super) fn reads_much(graph: &Graph, gather: Value) -> bool {
     taken >= all / 32
 }
 
-/// Whether the value is a sum of weighted gathers. A vector that straddled its edge in a concatenation would compute
-/// each lane's positions and weights apart.
-pub(super) fn interpolates(graph: &Graph, value: Value) -> bool {
+/// Whether the value is a sum of weighted gathers, whose rows end within a vector. In a concatenation, a vector that
+/// straddled that edge would compute each lane's positions and weights apart.
+pub(super) fn interpolates_raggedly(graph: &Graph, value: Value) -> bool {
+    const LANES: i64 = 16;
     let sum = graph.behind_views(value);
     let earlier = |&x: &Value| graph.operands(x).iter().copied().filter(move |_| graph.op(x).is_elementwise());
     let steps = std::iter::successors(Some(vec![sum]), |values| Some(values.iter().flat_map(earlier).collect()));
     *graph.op(sum) == Op::Binary(Binary::Add)
+        && graph.shape(value).last().is_some_and(|size| !size.is_multiple_of(LANES))
         && steps.skip(2).take(2).flatten().any(|x| matches!(graph.op(x), Op::Gather(_)))
 }
 
