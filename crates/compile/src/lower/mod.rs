@@ -271,7 +271,7 @@ impl Lowering<'_> {
     }
 
     fn launch(&self, generated: Generated, producers: Vec<usize>) -> Action {
-        let Generated { kernel, arguments, title, sources, flops, bytes, given, .. } = generated;
+        let Generated { kernel, arguments, title, sources, flops, bytes, starts_late, given, .. } = generated;
         let formula = |expr: &Expr| {
             self.formula(&given.as_ref().map_or(expr.clone(), |(symbol, value)| expr.with(symbol, *value)))
         };
@@ -286,7 +286,7 @@ impl Lowering<'_> {
                 threads: grid.shape.threads as u32,
                 shared_bytes: grid.shared_bytes as u32,
                 tensor_maps: grid.tensor_maps.iter().map(|map| map.map(|number| formula(number))).collect(),
-                starts_early: kernel.starts_early(),
+                starts_early: kernel.starts_early() && !starts_late,
                 tensor_operands: kernel.tensor_operands(),
             }),
         };

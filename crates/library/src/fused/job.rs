@@ -126,6 +126,8 @@ pub struct Generated {
     pub bytes: Expr,
     /// Sizes that must stay within [`super::NARROW_LIMIT`], because the kernel indexes in 32 bits.
     pub narrow_counts: Vec<Expr>,
+    /// Whether it should wait for the previous kernel to end, even if it could start before.
+    pub starts_late: bool,
     /// A symbol of the kernel's own, and its value in this launch. It lets several passes share their code.
     pub given: Option<(Var, i64)>,
 }

@@ -92,7 +92,17 @@ impl<'a> Site<'a> {
         let mut kernel = site.k.finish();
         let narrow_counts = width::choose(&mut kernel, counts);
         let kernel = kernel::verify(kernel).map_err(|error| error.within(format!("kernel {title}")))?;
-        Ok(Generated { kernel, arguments, title, sources, flops, bytes, narrow_counts, given: None })
+        Ok(Generated {
+            kernel,
+            arguments,
+            title,
+            sources,
+            flops,
+            bytes,
+            narrow_counts,
+            starts_late: false,
+            given: None,
+        })
     }
 
     /// The array for any buffer, such as one from [`Memory::temporary`].

@@ -30,6 +30,9 @@ use tensor::{DType, Expr, Result, shape};
 
 /// With as many columns, this many rows keep a whole device busy.
 const GROUPED_ROWS: usize = 2048;
+/// Small blocks that start early take whatever room is free, and can pile up on a few multiprocessors. Without tensor
+/// cores, a product of this many cycles loses more by that than it gains.
+const WORTH_A_LATE_START: f64 = 9000.0;
 
 pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value) -> Result<Vec<Generated>> {
     let given = Problem::new(&Site::new(job), gpu, anchor);
@@ -60,6 +63,8 @@ pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value) -> Result<Vec<Genera
     if let Some(parts) = &workspace.parts {
         add(&|tiling| Ok(stream.map_or_else(|| tiling.add_partials(parts), |stream| stream.add_parts(tiling, parts))))?;
     }
+    kernels[workspace.packed.iter().flatten().count()].starts_late =
+        config.method == Method::Threads && cost::cycles(gpu, problem, &config) > WORTH_A_LATE_START;
     Ok(kernels)
 }
 
