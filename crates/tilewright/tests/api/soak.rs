@@ -36,7 +36,9 @@ fn runs_at_changing_shapes_leave_memory_flat() {
         });
         resident_kib()
     };
-    let (warm, late) = (resident_after(RUNS / 10), resident_after(RUNS));
+    // The first reading pages in code of its own, which only the second one counts.
+    resident_after(RUNS / 20);
+    let (warm, late) = (resident_after(RUNS / 20), resident_after(RUNS));
     println!("{warm} KiB when warm, and {late} KiB after {RUNS} more runs");
     assert!(late <= warm + MOST_GROWTH_KIB);
 }
