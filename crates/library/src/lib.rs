@@ -22,7 +22,7 @@ mod sliding;
 
 pub use self::offload::{ExternalCall, Libraries, Piece, generate_or_offload};
 pub use fused::{BufferInfo, Candidate, Decision, Generated, Job, Memory, NARROW_LIMIT, Placement, Recipe};
-use graph::{Graph, Value};
+use graph::{Graph, Op, Value};
 use hardware::Target;
 pub use needs::needs;
 use passes::fusion::{Fusion, Reading};
@@ -31,9 +31,6 @@ use tensor::{Expr, Result};
 
 /// The kernels that carry out a job, in order.
 pub fn generate(job: &Job, target: &Target) -> Result<Vec<Generated>> {
-    if let Some(anchored) = job.anchored().filter(|anchored| primitives::handle(job.graph.op(anchored.anchor))) {
-        return primitives::generate(job, target.gpu(), anchored.anchor);
-    }
     match target {
         Target::Cpu(cpu) => cpu::generate(job, cpu),
         Target::Cuda(gpu) | Target::Portable(_, gpu) => gpu::generate(job, gpu),
@@ -42,11 +39,15 @@ pub fn generate(job: &Job, target: &Target) -> Result<Vec<Generated>> {
 
 /// See [`passes::fusion::Reads`].
 pub fn reads(graph: &Graph, anchor: Value, position: usize, target: &Target) -> Reading {
-    if let graph::Op::Nest(nest) = graph.op(anchor) {
+    if let Op::Nest(nest) = graph.op(anchor) {
         return scheduled::reads(nest, position);
     }
-    if matches!(graph.op(anchor), graph::Op::Primitive(primitive) if position < primitive.tables()) {
+    if matches!(graph.op(anchor), Op::Primitive(primitive) if position < primitive.tables()) {
         return Reading::Viewed;
+    }
+    // A scan that went down columns would miss the cache at every step.
+    if matches!(graph.op(anchor), Op::Scan(_)) && matches!(graph.op(graph.operands(anchor)[0]), Op::View(_)) {
+        return Reading::InRows;
     }
     match target {
         Target::Cpu(cpu) => cpu::reads(graph, anchor, position, cpu),

@@ -2,7 +2,8 @@
 
 use crate::open_engine;
 use plan::{EngineFile, Launch, Plan, Shard};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
+use xxhash_rust::xxh3::Xxh3;
 use std::path::{Path, PathBuf};
 use tensor::{Error, Result};
 use vendors::ranks;
@@ -49,7 +50,7 @@ pub(crate) fn meet_other_ranks(plan: &Plan) -> Result<()> {
         ))
         .help("give all ranks the name that `build -o` was given, and keep the files' names"));
     }
-    let mut hasher = DefaultHasher::new();
+    let mut hasher = Xxh3::new();
     plan.inputs.iter().for_each(|port| plan.type_text(port).hash(&mut hasher));
     for call in plan.launches().filter_map(Launch::external) {
         let Some((exchange, dtype)) = call.exchange() else { continue };

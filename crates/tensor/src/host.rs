@@ -34,18 +34,32 @@ impl<T: Pod> AsRef<[u8]> for Elements<T> {
     }
 }
 
+/// Kernels and comparisons rely on each boolean and narrow element having one spelling.
+fn canonical(dtype: DType, bytes: Bytes) -> Bytes {
+    fn respelled(bytes: Bytes, spell: impl Fn(u8) -> u8) -> Bytes {
+        let changes = bytes.iter().fold(0, |changes, &byte| changes | byte ^ spell(byte));
+        if changes == 0 { bytes } else { bytes.iter().map(|&byte| spell(byte)).collect() }
+    }
+    match 8_u32.saturating_sub(dtype.bits()) {
+        _ if dtype == DType::Bool => respelled(bytes, |byte| byte.min(1)),
+        0 => bytes,
+        unused if dtype.is_signed_integer() => respelled(bytes, |byte| ((byte << unused) as i8 >> unused) as u8),
+        unused => respelled(bytes, |byte| byte << unused >> unused),
+    }
+}
+
 impl Tensor {
     /// Takes over `elements` without copying them.
     pub fn new<T: Element>(shape: &[usize], elements: Vec<T>) -> Result<Self> {
         Self::from_bytes(T::DTYPE, shape, Bytes::from_owner(Elements(elements)))
     }
 
-    /// Wraps little-endian elements. A boolean is a byte that is 0 or 1. A type narrower than a byte lies in the low
-    /// bits of one, and a signed integer is sign-extended.
+    /// Wraps little-endian elements. A boolean is a byte, which is true unless it is 0. A type narrower than a byte lies
+    /// in the low bits of one. The bytes are copied only if they differ from what [`Self::bytes`] gives.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: impl Into<Bytes>) -> Result<Self> {
         let bytes = bytes.into();
         match shape.iter().try_fold(dtype.size(), |size, &dim| size.checked_mul(dim)) {
-            Some(needed) if needed == bytes.len() => Ok(Self { dtype, shape: shape.to_vec(), bytes }),
+            Some(needed) if needed == bytes.len() => Ok(Self { dtype, shape: shape.to_vec(), bytes: canonical(dtype, bytes) }),
             Some(needed) => {
                 Err(Error::invalid(format!("{dtype}{shape:?} needs {needed} bytes, but its size is {}", bytes.len())))
             }
@@ -89,7 +103,8 @@ impl Tensor {
         self.bytes.is_empty()
     }
 
-    /// The elements in row-major order, as [`Self::from_bytes`] takes them.
+    /// The elements in row-major order. A boolean is 0 or 1, and a narrow element is extended to a byte by its sign if it
+    /// is a signed integer, and otherwise by zeros.
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
     }

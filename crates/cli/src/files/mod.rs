@@ -100,9 +100,7 @@ pub fn write_arrays(folder: &Path, tensors: &[(String, Tensor)]) -> Result<()> {
     })
 }
 
-/// A tensor whose booleans are 0 or 1, as kernels expect, whatever other bytes stood for true.
 fn tensor(dtype: DType, shape: &[usize], bytes: Bytes) -> Result<Tensor> {
-    let bytes = if dtype == DType::Bool { bytes.iter().map(|&byte| byte.min(1)).collect() } else { bytes };
     Tensor::from_bytes(dtype, shape, bytes)
         .map_err(|error| error.help("the file is truncated or damaged; save the tensor again"))
 }

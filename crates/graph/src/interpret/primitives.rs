@@ -14,7 +14,7 @@ pub(super) fn evaluate(primitive: &Primitive, operands: &[Tensor], symbols: &Sym
         || (0..fields[0].len()).map(|at| fields.iter().map(|field| field.get(at)).collect()).collect::<Vec<Item>>();
     let (length, outer) = fields[0].shape().split_last().map_or((0, &[][..]), |(length, outer)| (*length, outer));
     let spans = || match tables {
-        [offsets] => segments(offsets, length..=length),
+        [offsets, ..] => segments(offsets, length..=length),
         _ => Ok((0..outer.iter().product()).map(|row: usize| row * length..(row + 1) * length).collect()),
     };
     let mut results: Vec<Item> = Vec::new();
@@ -43,6 +43,12 @@ pub(super) fn evaluate(primitive: &Primitive, operands: &[Tensor], symbols: &Sym
                 let found = span.map(|at| fields[0].get(at).as_i64() as usize);
                 found.filter(|bin| bin < bins).for_each(|bin| counts[bin] += 1);
                 results.extend(counts.into_iter().map(|count| vec![count.into()]));
+            }
+        }
+        Primitive::Suppress(excludes) => {
+            let items = items();
+            for (span, limit) in spans()?.into_iter().zip(tables[1].scalars()) {
+                results.extend(suppress(excludes, &items[span], limit.as_i64())?);
             }
         }
         Primitive::Compact(combiner) => return compact(combiner, fields, &items()),
@@ -98,6 +104,19 @@ fn sorted(order: &Order, items: &[Item]) -> Result<Vec<Item>> {
         result.insert(place, item.clone());
     }
     Ok(result)
+}
+
+fn suppress(excludes: &Graph, items: &[Item], limit: i64) -> Result<Vec<Item>> {
+    let (mut kept, mut flags): (Vec<&Item>, _) = (Vec::new(), Vec::new());
+    for item in items {
+        let mut stays = (kept.len() as i64) < limit;
+        for earlier in &kept {
+            stays = stays && !call(excludes, earlier.iter().chain(item))?[0].is_true();
+        }
+        kept.extend(stays.then_some(item));
+        flags.push(vec![stays.into()]);
+    }
+    Ok(flags)
 }
 
 fn compact(combiner: &Combiner, fields: &[Tensor], items: &[Item]) -> Result<Vec<Tensor>> {

@@ -31,6 +31,9 @@ pub enum Primitive {
     /// `(offsets, from, to, source, base?)`: `length` elements, in which each range of `source` lies at its `to`. The
     /// ranges are as long as the segments, whose offsets may end below `length`. The rest is `base`, or is not written.
     CopyRanges { length: Expr },
+    /// `(offsets, limits, fields…)` of one type give whether each item is kept. A segment keeps its items in order, up to
+    /// its limit, but for those that an item it has kept excludes. The function takes that item, then the later one.
+    Suppress(Graph),
     /// Operands and results have a row for each team.
     Routine(Routine),
 }
@@ -74,6 +77,7 @@ impl Primitive {
             Self::Sort { .. } => "sort",
             Self::Histogram(_) => "histogram",
             Self::CopyRanges { .. } => "copy_ranges",
+            Self::Suppress(_) => "suppress",
             Self::Routine(_) => "routine",
         }
     }
@@ -82,6 +86,7 @@ impl Primitive {
     pub fn tables(&self) -> usize {
         match self {
             Self::ReduceSegments(_) | Self::Sort { segmented: true, .. } => 1,
+            Self::Suppress(_) => 2,
             Self::CopyRanges { .. } => 3,
             _ => 0,
         }

@@ -94,6 +94,12 @@ impl Primitive {
                 need(fields.len() <= 2 && fields[1..].iter().all(|&base| *base == result), "the base does not fit")?;
                 Ok(vec![result])
             }
+            Self::Suppress(excludes) => {
+                need(tables[1].shape[0] == segments(), "each segment needs one limit")?;
+                need(fields.iter().all(|ty| ty.dtype == fields[0].dtype), "the fields differ in type")?;
+                takes(excludes, &dtypes(fields).repeat(2), &[DType::Bool])?;
+                Ok(vec![Type::new(DType::Bool, fields[0].shape.clone())])
+            }
             Self::Routine(routine) => routine.result_types(fields),
         }
     }

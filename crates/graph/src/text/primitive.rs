@@ -29,6 +29,7 @@ impl Printer<'_, '_> {
             Primitive::Sort { order, segmented } => self.order(flag(*segmented, " segments"), order),
             Primitive::Histogram(bins) => write!(self.f, " bins {bins}"),
             Primitive::CopyRanges { length } => write!(self.f, " [{length}]"),
+            Primitive::Suppress(excludes) => self.graph("", excludes),
             Primitive::Routine(Routine { threads, items, steps, results }) => {
                 write!(self.f, " threads {threads} items {items}")?;
                 steps.iter().try_for_each(|(collective, operands)| self.step(collective, operands))?;
@@ -82,6 +83,7 @@ pub(super) fn parse(text: &mut Cursor, scope: &Scope) -> Result<Primitive> {
             let length = text.list(|text| text.expr(scope, &[]))?.pop();
             Primitive::CopyRanges { length: length.ok_or_else(|| text.expected("a length"))? }
         }
+        "suppress" => Primitive::Suppress(function(text)?),
         "routine" => {
             let (threads, items): (u16, u16) = (labelled(text, "threads")?, labelled(text, "items")?);
             let mut steps = Vec::new();

@@ -1,7 +1,7 @@
 //! The generic schedule: trailing axes become vectors, and leading axes become tasks.
 
 use super::transpose::Transposition;
-use super::{Core, MIN_TASK_CYCLES, spread};
+use super::{Core, MIN_TASK_CYCLES, spread, with_last};
 use crate::fused::{Site, Summary};
 use graph::{Op, Value};
 use kernel::{Lanes, Schedule, Val};
@@ -29,41 +29,61 @@ pub(super) fn map(core: &Core, value: Value, shape: &[Expr], element: Element) -
 
 /// Calls `body` for every index of `shape`, for some twice. `cycles` estimates one call.
 pub(super) fn run(core: &Core, dtype: DType, shape: &[Expr], cycles: i64, body: Body) -> Result<()> {
-    let vector_extent = |order: Order| shape::element_count(&order.apply(shape)[shape.len() - order.vector_axes..]);
-    let emit = |site: &Site, order: Order| {
+    let vector_extent = |order: &Order| shape::element_count(&order.loops[order.loops.len() - order.vector_axes..]);
+    let emit = |site: &Site, order: &Order| {
         let lanes = core.lanes_within(dtype, &vector_extent(order));
-        schedule(site, &order.apply(shape), order.vector_axes, lanes, cycles)?
-            .emit(&|index, lanes| body(site, &order.apply(index), lanes));
+        schedule(site, &order.loops, order.vector_axes, lanes, cycles)?
+            .emit(&|rounds, lanes| body(site, &order.index(rounds), lanes));
         Ok(())
     };
+    let try_out = |probe: &Site, order: &Order| drop::<Result<()>>(emit(probe, order));
     // Joining axes lengthens the vector loop, but pays only where the accesses stay consecutive.
-    let cost = |&order: &Order| {
+    let cost = |order: &Order| {
         let length = vector_extent(order).usual().clamp(1, 1 << 20);
-        let scattered = core.site.count_scattered(|probe| drop::<Result<()>>(emit(probe, order))) as i64;
+        let scattered = core.site.count_scattered(|probe| try_out(probe, order)) as i64;
         let vectors = super::ceil_div(length, core.lanes_within(dtype, &vector_extent(order)) as i64);
         (8 + cycles.max(4) * vectors + scattered * length * order.vector_axes as i64) * 1024 / length
     };
-    let joined = (1..=shape.len()).filter(|&count| count == shape.len() || !shape[shape.len() - count].is(1));
-    let is_short = matches!(shape, [.., _, last] if !last.is(1) && last.never_exceeds(core.lane_count(dtype) - 1));
-    let swapped = is_short.then_some(Order { vector_axes: 1, swaps: true });
-    let candidates = joined.map(|vector_axes| Order { vector_axes, swaps: false }).chain(swapped);
-    emit(core.site, candidates.min_by_key(cost).unwrap_or(Order { vector_axes: 0, swaps: false }))
+    let joined = |vector_axes| Order { loops: shape.to_vec(), vector_axes, change: Change::None };
+    let counts = (1..=shape.len()).filter(|&count| count == shape.len() || !shape[shape.len() - count].is(1));
+    let mut candidates: Vec<_> = counts.map(joined).collect();
+    if let [outer @ .., before, last] = shape
+        && !last.is(1)
+        && last.never_exceeds(core.lane_count(dtype) - 1)
+    {
+        let loops = [outer, &[last.clone(), before.clone()]].concat();
+        candidates.push(Order { loops, vector_axes: 1, change: Change::Swap });
+    }
+    if let [outer @ .., last] = shape {
+        let cut = |period: Expr| Some([outer, &[last.exact_div(&period)?, period]].concat());
+        let cuts = core.site.periods(|probe| try_out(probe, &joined(1))).into_iter().filter_map(cut);
+        candidates.extend(cuts.map(|loops| Order { loops, vector_axes: 1, change: Change::Cut }));
+    }
+    emit(core.site, &candidates.into_iter().min_by_key(cost).unwrap_or(joined(0)))
 }
 
-#[derive(Clone, Copy)]
 struct Order {
+    loops: Vec<Expr>,
     vector_axes: usize,
-    /// Whether the last two axes change places, because the last is too short for a vector.
-    swaps: bool,
+    change: Change,
+}
+
+/// How the last two loops differ from the axes.
+enum Change {
+    None,
+    /// They change places, because the last axis is too short for a vector.
+    Swap,
+    /// They share the last axis, whose accesses are consecutive only within a period.
+    Cut,
 }
 
 impl Order {
-    fn apply(self, axes: &[Expr]) -> Vec<Expr> {
-        let mut axes = axes.to_vec();
-        if let (true, [.., before, last]) = (self.swaps, &mut axes[..]) {
-            std::mem::swap(before, last);
+    fn index(&self, rounds: &[Expr]) -> Vec<Expr> {
+        match (&self.change, rounds, &self.loops[..]) {
+            (Change::Swap, [outer @ .., last, before], _) => [outer, &[before.clone(), last.clone()]].concat(),
+            (Change::Cut, [outer @ .., run, within], [.., period]) => with_last(outer, &(run * period + within)),
+            _ => rounds.to_vec(),
         }
-        axes
     }
 }
 

@@ -11,16 +11,16 @@ mod scatter;
 mod scheduled;
 mod separable;
 mod split;
+mod teams;
 mod tile;
 mod transpose;
 mod vector;
 mod window;
 
-use crate::collective::Team;
 use crate::fused::{Generated, Job, Site, Summary};
 use crate::product::codes_behind;
 use crate::sliding::Sliding;
-use crate::{ceil_div, with_last};
+use crate::{ceil_div, primitives, with_last};
 use graph::{Graph, Op, Value};
 use hardware::Cpu;
 use kernel::{Array, Builder, Lanes, Loop, Schedule, Val};
@@ -31,7 +31,7 @@ use tensor::{DType, Expr, Result, shape};
 /// A task should outlast the cost of handing it to another thread.
 const MIN_TASK_CYCLES: i64 = 6000;
 /// Enough tasks to balance a few dozen threads.
-pub(crate) const PLENTY_OF_TASKS: i64 = 64;
+const PLENTY_OF_TASKS: i64 = 64;
 const CACHE_LINE: i64 = 64;
 /// Independent computations that stand side by side, to hide the latency of each step.
 const CHAINS: i64 = 4;
@@ -57,6 +57,7 @@ pub(crate) fn generate(job: &Job, cpu: &Cpu) -> Result<Vec<Generated>> {
         Op::Attention(_) => attention::generate,
         Op::Nest(nest) => return scheduled::generate(&kernel, anchor, nest),
         Op::Reduce { .. } => return reduce::generate(job, cpu, anchor),
+        Op::Scan(_) | Op::Primitive(_) => return primitives::generate(job, cpu, anchor),
         Op::ArgSort { .. } => first::generate,
         Op::Softmax => rows::softmax,
         Op::Normalize { .. } => rows::normalize,
@@ -83,23 +84,6 @@ pub(crate) fn reads(graph: &Graph, anchor: Value, position: usize, cpu: &Cpu) ->
         None if multiplies_codes && !is_image => Reading::Bytes,
         None => Reading::Computed,
     }
-}
-
-/// A kernel whose teams are single threads. `body` is given the team and the number of its task.
-pub(crate) fn kernel_of_tasks(
-    job: &Job,
-    tasks: &Expr,
-    body: impl for<'a> FnOnce(&'a Site<'a>, Team<'a>, Expr) -> Summary,
-) -> Result<Generated> {
-    Site::generate(job, |site| {
-        let k = &site.k;
-        k.scratch(DType::I64, plan::SCRATCH_HEADER / 8);
-        Ok(body(
-            site,
-            Team { k, subgroup: 1, block_threads: 1, thread: Expr::ZERO, size: 1, stride: 1 },
-            k.tasks(tasks),
-        ))
-    })
 }
 
 /// What every CPU template works with.
@@ -180,7 +164,7 @@ fn tasks_for(cycles: i64) -> i64 {
 }
 
 /// How many items of `cycles_each` a task should take, out of `count`.
-pub(crate) fn grain(count: i64, cycles_each: i64) -> i64 {
+fn grain(count: i64, cycles_each: i64) -> i64 {
     let tasks = tasks_for(count.saturating_mul(cycles_each));
     ceil_div(count.max(1), tasks).max(MIN_TASK_CYCLES / 2 / cycles_each.max(1))
 }

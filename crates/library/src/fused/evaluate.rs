@@ -100,7 +100,7 @@ impl<'a> Evaluator<'a> {
                 .guarded(graph.dtype(value).computed_as(), || Self::new(self.site, self.lanes).compute(value, index)),
             Op::Gather(_) => match load_all(&operands[1..]) {
                 loaded if loaded.iter().any(|position| position.lanes() > 1) => {
-                    self.site.scattered_accesses.update(|count| count + 1);
+                    self.site.scattered.add();
                     self.gather(value, index, &loaded)
                 }
                 loaded => self.load(operands[0], &self.site.coordinates(value, index, &loaded)),
@@ -154,7 +154,7 @@ impl<'a> Evaluator<'a> {
 
     /// For lanes that never lie in order.
     fn scattered(&self, value: Value, index: &[Expr]) -> Val {
-        self.site.scattered_accesses.update(|count| count + 1);
+        self.site.scattered.add();
         self.one_by_one(value, index)
     }
 

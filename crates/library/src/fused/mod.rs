@@ -5,6 +5,7 @@ mod evaluate;
 mod indexed;
 mod job;
 mod nested;
+mod probe;
 mod summary;
 mod width;
 
@@ -15,7 +16,7 @@ use graph::{Graph, Op, Value};
 pub use job::{BufferInfo, Candidate, Decision, Generated, Job, Memory, Placement, Recipe};
 use kernel::{Array, Builder, Element, Lanes, Scope, Ty, Val};
 use passes::fusion::{Anchored, Role};
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 pub(crate) use summary::Summary;
 use tensor::{DType, Expr, Result, Scalar, shape};
@@ -31,7 +32,7 @@ pub(crate) struct Site<'a> {
     arguments: RefCell<Vec<(plan::Argument, Array)>>,
     visited: RefCell<BTreeSet<Value>>,
     packed_bytes: RefCell<Expr>,
-    scattered_accesses: Cell<usize>,
+    scattered: probe::Scattered,
     nested: nested::Nested,
     /// Loads cannot fail, so an error in one waits here until the kernel is done.
     failure: RefCell<Option<tensor::Error>>,
@@ -46,7 +47,7 @@ impl<'a> Site<'a> {
             arguments: RefCell::default(),
             visited: RefCell::new(job.anchored().into_iter().flat_map(Anchored::members).collect()),
             packed_bytes: RefCell::new(Expr::ZERO),
-            scattered_accesses: Cell::new(0),
+            scattered: probe::Scattered::default(),
             nested: nested::Nested::default(),
             failure: RefCell::default(),
         };
@@ -213,26 +214,6 @@ impl<'a> Site<'a> {
     pub fn read(&self, dtype: DType, array: Array, address: &Expr, lanes: &Lanes) -> Val {
         self.note_access(address, lanes);
         convert::decode(&self.k, dtype, &lanes.load(&self.k, array, address))
-    }
-
-    fn note_access(&self, address: &Expr, lanes: &Lanes) {
-        if lanes.vary(address) && lanes.consecutive(address).is_none() {
-            self.scattered_accesses.update(|count| count + 1);
-        }
-    }
-
-    /// How many accesses in what `build` writes would go lane by lane. Nothing is added to this kernel.
-    pub fn count_scattered(&self, build: impl FnOnce(&Site)) -> usize {
-        let probe = Site::new(self.job);
-        build(&probe);
-        probe.scattered_accesses.get()
-    }
-
-    /// How many statements `build` writes, as a measure of its work. Nothing is added to this kernel.
-    pub fn count_steps(&self, build: impl FnOnce(&Site)) -> usize {
-        let (probe, mut steps) = (Site::new(self.job), 0);
-        kernel::Stmt::walk(&probe.k.block(|| build(&probe)).0, &mut |_| steps += 1);
-        steps
     }
 
     /// Whether the epilogue is too long to repeat for every register of a tile.

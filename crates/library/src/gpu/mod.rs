@@ -20,7 +20,7 @@ mod vector;
 mod waves;
 mod window;
 
-use crate::ceil_div;
+use crate::{ceil_div, primitives};
 use crate::fused::{Generated, Job, Site, Summary};
 use crate::lookup::gathers_rows;
 use crate::sliding::Sliding;
@@ -28,7 +28,6 @@ use graph::{Graph, Op, Value};
 use hardware::Gpu;
 use kernel::{BlockShape, Builder, Instruction, Val};
 use passes::fusion::Reading;
-pub(crate) use teams::kernel_of_teams;
 use tensor::{DType, Error, Expr, Result, shape};
 
 /// A convolution whose groups have fewer channels would leave nearly all of a tile unused.
@@ -45,6 +44,7 @@ pub(crate) fn generate(job: &Job, gpu: &Gpu) -> Result<Vec<Generated>> {
         return Ok(vec![kernel(job, gpu, |device| window::generate(device, &sliding))?]);
     }
     match job.graph.op(anchor) {
+        Op::Scan(_) | Op::Primitive(_) => primitives::generate(job, gpu, anchor),
         _ if vector::handles(job.graph, anchor) => vector::generate(job, gpu, anchor),
         Op::MatMul | Op::Conv { .. } => product::generate(job, gpu, anchor),
         _ if gpu.is_cuda() && attention::handles(job.graph, anchor) => {

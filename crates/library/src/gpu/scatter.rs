@@ -82,7 +82,7 @@ pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value) -> Result<Vec<Genera
     let (rows, bits) = (shape::element_count(&axes.distinct), shape::element_count(sizes).range().1.max(1).ilog2() + 1);
     let types =
         [bits > 32, steps.range().1 > u32::MAX.into()].map(|is_long| if is_long { DType::U64 } else { DType::U32 });
-    let shop = Shop::new(job, Some(gpu), "sort targets", &[rows.clone(), steps.clone()]);
+    let shop = Shop::new(job, gpu, "sort targets", &[rows.clone(), steps.clone()]);
     let [keys, origins] = types.map(|dtype| shop.temporary(dtype, &rows * &steps));
     Sorting {
         rows: &rows,

@@ -2,8 +2,8 @@
 
 use super::{Device, ceil_div, kernel, roomy};
 use crate::collective::Team;
-use crate::fused::{Generated, Job, Site, Summary};
-use crate::primitives::Crew;
+use crate::fused::{Generated, Job};
+use crate::primitives::{Crew, Machine, Work, Worker};
 use hardware::Gpu;
 use kernel::{BlockShape, Val};
 use tensor::{Expr, Result};
@@ -74,19 +74,26 @@ impl<'a> Device<'a> {
     }
 }
 
-/// A kernel with a team for each of `rows`. `body` is given the team, its row, and whether that is its own.
-pub(crate) fn kernel_of_teams(
-    job: &Job,
-    gpu: &Gpu,
-    rows: &Expr,
-    crew: Crew,
-    body: impl for<'a> FnOnce(&'a Site<'a>, Team<'a>, Expr, Val) -> Summary,
-) -> Result<Generated> {
-    let team = TeamShape { size: crew.threads, stride: 1 };
-    let threads = if crew.shares { team.shared_block() } else { crew.threads };
-    kernel(job, gpu, |device| {
-        let seat = device.seat(rows, team, BlockShape { resident: Some(crew.resident), ..BlockShape::of(threads) });
-        device.await_inputs();
-        Ok(body(device.site, seat.team, seat.row, seat.owns_row))
-    })
+impl Machine for Gpu {
+    fn gpu(&self) -> Option<&Gpu> {
+        Some(self)
+    }
+
+    fn breadth(&self) -> i64 {
+        8 * self.multiprocessors as i64
+    }
+
+    fn grain(&self, _: i64, _: i64) -> i64 {
+        1
+    }
+
+    fn kernel(&self, job: &Job, units: &Expr, crew: Crew, work: Work) -> Result<Generated> {
+        let team = TeamShape { size: crew.threads, stride: 1 };
+        let threads = if crew.shares { team.shared_block() } else { crew.threads };
+        kernel(job, self, |device| {
+            let seat = device.seat(units, team, BlockShape { resident: Some(crew.resident), ..BlockShape::of(threads) });
+            device.await_inputs();
+            Ok(work(Worker { site: device.site, k: device.k, team: seat.team, unit: seat.row, owns: seat.owns_row }))
+        })
+    }
 }

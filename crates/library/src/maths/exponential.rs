@@ -126,17 +126,32 @@ pub fn normal_distribution(k: &Builder, x: &Val) -> Val {
     k.keep(x.lt(0.0).select(&tail, x.like(1.0) - &tail))
 }
 
-/// As C's `pow`. It works in `f64` where it can, so that an `f32` result is good to the last place.
+/// As C's `pow`.
 pub fn pow(k: &Builder, base: &Val, exponent: &Val) -> Val {
-    let [x, y] = [base, exponent]
-        .map(|operand| k.keep(if k.has_f64.get() { operand.cast(DType::F64) } else { operand.clone() }));
+    let [x, y] = [base, exponent].map(|operand| k.keep(operand.clone()));
     let is_whole = |value: &Val| k.keep(rounding::round(k, value).equals(value));
     let (size, whole) = (k.keep(abs(&x)), is_whole(&y));
-    let power = exp(k, &k.keep(&y * log(k, &size)));
+    let power = positive_power(k, &size, &y);
     let exact = &whole & is_whole(&x) & y.gt(0.0);
     let power = k.keep(size.equals(1.0).select(&size, exact.select(&rounding::round(k, &power), &power)));
     let odd = &whole & !is_whole(&k.keep(&y * 0.5));
     let signed = odd.select(&with_sign(&power, &x), &power);
     let imaginary = x.lt(0.0) & x.gt(f64::NEG_INFINITY) & !whole;
-    y.equals(0.0).select(&x.like(1.0), imaginary.select(&x.like(f64::NAN), signed)).cast(base.dtype())
+    y.equals(0.0).select(&x.like(1.0), imaginary.select(&x.like(f64::NAN), signed))
+}
+
+/// It works in `f64` where it can, so that an `f32` result is good to the last place.
+fn positive_power(k: &Builder, base: &Val, exponent: &Val) -> Val {
+    let power = |operands: [Val; 2]| {
+        let [x, y] = operands.map(|operand| k.keep(if k.has_f64.get() { operand.cast(DType::F64) } else { operand }));
+        k.keep(exp(k, &k.keep(y * log(k, &x))).cast(base.dtype()))
+    };
+    let lanes = base.lanes().max(exponent.lanes());
+    if k.is_gpu() || lanes < 4 || base.dtype() == DType::F64 {
+        return power([base.clone(), exponent.clone()]);
+    }
+    // A C compiler keeps vectors that are wider than a register in memory.
+    let operands = [base, exponent].map(|operand| k.keep(operand.splat(lanes)));
+    let half = |first: usize| power(operands.each_ref().map(|x| x.shuffle(x, first..first + lanes / 2)));
+    k.keep(half(0).shuffle(&half(lanes / 2), 0..lanes))
 }

@@ -15,28 +15,22 @@ mod segments;
 mod shop;
 mod short;
 mod sort;
+mod suppress;
 mod sweep;
 
 use crate::collective::{Item, Operator};
 use crate::fused::{Generated, Job};
 use function::identity;
 use graph::{Combiner, Op, Primitive, Value};
-use hardware::Gpu;
 use kernel::{Builder, Lanes, Val};
 use segments::Segments;
-pub(crate) use shop::{Crew, Shop, Store};
+pub(crate) use shop::{Crew, Machine, Shop, Store, Work, Worker};
 use shop::{Source, constant, counter_for};
 pub(crate) use sort::Sorting;
 use sweep::{Output, Sink, Sweep};
 use tensor::{Expr, Result, shape};
 
-/// Whether these are the generators of an anchor.
-pub(crate) fn handle(op: &Op) -> bool {
-    matches!(op, Op::Scan(_) | Op::Primitive(_))
-}
-
-/// `gpu` is `None` for a CPU.
-pub(crate) fn generate(job: &Job, gpu: Option<&Gpu>, anchor: Value) -> Result<Vec<Generated>> {
+pub(crate) fn generate(job: &Job, machine: &dyn Machine, anchor: Value) -> Result<Vec<Generated>> {
     let (graph, op) = (job.graph, job.graph.op(anchor));
     let (tables, name) =
         if let Op::Primitive(primitive) = op { (primitive.tables(), primitive.name()) } else { (0, op.name()) };
@@ -44,7 +38,7 @@ pub(crate) fn generate(job: &Job, gpu: Option<&Gpu>, anchor: Value) -> Result<Ve
     let (length, outer) = graph.shape(fields[0]).split_last().expect("the graph is typed");
     let rows = shape::element_count(outer);
     let types: Vec<_> = fields.iter().map(|&field| graph.dtype(field).name()).collect();
-    let shop = Shop::new(job, gpu, &format!("{name} {}", types.join("+")), &[rows.clone(), length.clone()]);
+    let shop = Shop::new(job, machine, &format!("{name} {}", types.join("+")), &[rows.clone(), length.clone()]);
     let problem = Problem { shop: &shop, anchor, fields, outer, rows, length };
     match op {
         &Op::Scan(reduction) => {
@@ -129,6 +123,7 @@ impl Problem<'_> {
             }
             Primitive::Histogram(bins) => histogram::histogram(shop, rows, length, *bins, stored, only()),
             Primitive::CopyRanges { length } => ranges::copy(shop, operands, length, only()),
+            Primitive::Suppress(excludes) => suppress::run(shop, excludes, operands, only()),
             Primitive::Routine(routine) => routine::run(shop, routine, operands, &results),
         }
     }

@@ -11,8 +11,24 @@ use std::cell::RefCell;
 use std::fmt::Display;
 use tensor::{DType, Expr, Result, Var};
 
+/// What one team does at one unit.
+pub(crate) type Work<'a> = Box<dyn FnOnce(Worker) -> Summary + 'a>;
+
+/// How a kind of device runs teams.
+pub(crate) trait Machine {
+    /// `None` for a CPU.
+    fn gpu(&self) -> Option<&Gpu>;
+    /// How many teams keep it busy.
+    fn breadth(&self) -> i64;
+    /// How many units, of so many items each, a team should take in turn.
+    fn grain(&self, units: i64, items_each: i64) -> i64;
+    /// A kernel with a team for each of `units`.
+    fn kernel(&self, job: &Job, units: &Expr, crew: Crew, work: Work) -> Result<Generated>;
+}
+
 pub(crate) struct Shop<'a> {
     pub job: &'a Job<'a>,
+    machine: &'a dyn Machine,
     /// `None` for a CPU.
     pub gpu: Option<&'a Gpu>,
     /// The problem that the kernels serve, and its configuration.
@@ -100,11 +116,12 @@ pub(crate) fn constant(dtype: DType, value: i64) -> Val {
 }
 
 impl<'a> Shop<'a> {
-    pub fn new(job: &'a Job<'a>, gpu: Option<&'a Gpu>, name: &str, sizes: &[Expr]) -> Self {
+    pub fn new(job: &'a Job<'a>, machine: &'a dyn Machine, name: &str, sizes: &[Expr]) -> Self {
+        let gpu = machine.gpu();
         let title = RefCell::new((Summary::new(name, sizes, Expr::ZERO).title, String::new()));
         let items: f64 = sizes.iter().map(|size| size.usual() as f64).product();
         let cycles = 4000.0 + items * gpu.map_or(4.0, |gpu| 16.0 / gpu.memory_rate as f64);
-        Self { job, gpu, title, cycles, kernels: RefCell::default() }
+        Self { job, machine, gpu, title, cycles, kernels: RefCell::default() }
     }
 
     pub fn finish(self) -> Vec<Generated> {
@@ -132,9 +149,8 @@ impl<'a> Shop<'a> {
         self.gpu.is_some_and(|gpu| gpu.guarantees_progress && gpu.has_i64 && gpu.subgroup.is_some())
     }
 
-    /// How many teams keep the device busy.
     pub fn breadth(&self) -> i64 {
-        self.gpu.map_or(crate::cpu::PLENTY_OF_TASKS, |gpu| 8 * gpu.multiprocessors as i64)
+        self.machine.breadth()
     }
 
     /// Whether so many blocks of this size fit a multiprocessor.
@@ -148,9 +164,8 @@ impl<'a> Shop<'a> {
         Store { buffer: self.job.memory.temporary(&Type::new(dtype, [length.into()])).buffer, dtype }
     }
 
-    /// A grain for units of so many items each, which matters only on a CPU.
     pub fn grain(&self, units: &Expr, items_each: i64) -> i64 {
-        if self.gpu.is_some() { 1 } else { crate::cpu::grain(units.usual(), items_each.saturating_mul(4)).max(1) }
+        self.machine.grain(units.usual(), items_each)
     }
 
     /// Adds a kernel.
@@ -183,14 +198,7 @@ impl<'a> Shop<'a> {
             });
             Summary { title: format!("{problem} {configuration}{phase}"), flops: Expr::ZERO }
         };
-        let mut generated = match self.gpu {
-            Some(gpu) => crate::gpu::kernel_of_teams(self.job, gpu, &turns, crew, |site, team, unit, owns| {
-                work(Worker { site, k: team.k, team, unit, owns })
-            }),
-            None => crate::cpu::kernel_of_tasks(self.job, &turns, |site, team, unit| {
-                work(Worker { site, k: team.k, team, unit, owns: Val::boolean(true) })
-            }),
-        }?;
+        let mut generated = self.machine.kernel(self.job, &turns, crew, Box::new(work))?;
         let sizes = generated.arguments.iter().map(|argument| self.job.memory.buffer(argument.buffer).bytes);
         generated.bytes = sizes.fold(Expr::ZERO, |sum, bytes| sum + bytes);
         self.kernels.borrow_mut().push(generated);

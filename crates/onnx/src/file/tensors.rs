@@ -5,7 +5,7 @@ use crate::limits;
 use bytes::Bytes;
 use prost::Message;
 use std::path::Path;
-use tensor::{DType, Error, Result, Scalar, Tensor};
+use tensor::{DType, Error, Result, Tensor};
 
 pub const STRING: i32 = 8;
 
@@ -61,9 +61,6 @@ impl TensorProto {
         let bytes = if self.raw_data.is_empty() { self.typed_data(dtype).into() } else { self.raw_data.clone() };
         let bytes = match dtype.bits() {
             bits @ ..8 => unpack(&bytes, dtype, bits as usize, shape.iter().product())?,
-            _ if dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) => {
-                bytes.iter().map(|&byte| byte.min(1)).collect()
-            }
             _ => bytes,
         };
         Tensor::from_bytes(dtype, &shape, bytes)
@@ -108,8 +105,7 @@ fn unpack(packed: &[u8], dtype: DType, bits: usize, count: usize) -> Result<Byte
         return Err(Error::invalid(format!("{count} elements of {dtype} need {needed} bytes, but its size is {size}")));
     }
     let element = |at: usize| packed[at * bits / 8] >> (at * bits % 8) & ((1 << bits) - 1);
-    let signed = |code: u8| Scalar::from_bits(dtype, code.into()).as_i64() as u8;
-    Ok((0..count).map(element).map(|code| if dtype.is_signed_integer() { signed(code) } else { code }).collect())
+    Ok((0..count).map(element).collect())
 }
 
 impl SparseTensor {

@@ -3,6 +3,7 @@
 mod activation;
 mod arithmetic;
 mod attention;
+mod boxes;
 mod cast;
 mod compose;
 mod control;
@@ -84,6 +85,7 @@ const DOMAINS: &[Domain] = &[
             activation::OPS,
             arithmetic::OPS,
             attention::OPS,
+            boxes::OPS,
             cast::OPS,
             control::OPS,
             conv::OPS,

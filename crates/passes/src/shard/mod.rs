@@ -9,14 +9,14 @@ use forms::{Form, LEAST_WEIGHTS};
 use graph::{Coordinate, Graph, Op, Type, Value};
 use std::cell::Cell;
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use xxhash_rust::xxh3::Xxh3;
 use tensor::{DType, Error, Expr, Result, Shape, shape};
 
 /// Each rank takes all of the inputs and gives all of the outputs, and so it is with each branch and loop.
 pub fn shard(graph: &Graph, rank: usize, ranks: usize) -> Result<Graph> {
-    let mut hasher = DefaultHasher::new();
+    let mut hasher = Xxh3::new();
     hash_weights(graph, &mut hasher);
-    let first_tag = hasher.finish() >> 32;
+    let first_tag = hasher.digest() >> 32;
     let tag = Cell::new(first_tag);
     let part = part_of(graph, rank, ranks, &tag)?;
     if tag.get() == first_tag {
@@ -38,12 +38,12 @@ fn part_of(graph: &Graph, rank: usize, ranks: usize, tag: &Cell<u64>) -> Result<
 }
 
 /// Tells models apart by samples of their large weights, without reading them all.
-fn hash_weights(graph: &Graph, hasher: &mut DefaultHasher) {
+fn hash_weights(graph: &Graph, hasher: &mut Xxh3) {
     const SAMPLES: usize = 8;
     const SAMPLE_BYTES: usize = 64;
     let constants = graph.values().filter_map(|value| graph.as_constant(value));
     for bytes in constants.filter(|tensor| tensor.len() as i64 >= LEAST_WEIGHTS).map(|tensor| tensor.bytes()) {
-        bytes.chunks(bytes.len().div_ceil(SAMPLES)).for_each(|run| run[..SAMPLE_BYTES.min(run.len())].hash(hasher));
+        bytes.chunks(bytes.len().div_ceil(SAMPLES)).for_each(|run| hasher.update(&run[..SAMPLE_BYTES.min(run.len())]));
     }
     graph.values().flat_map(|value| graph.op(value).subgraphs()).for_each(|subgraph| hash_weights(subgraph, hasher));
 }
