@@ -3,10 +3,10 @@
 use crate::open_engine;
 use plan::{EngineFile, Launch, Plan, Shard};
 use std::hash::{Hash, Hasher};
-use xxhash_rust::xxh3::Xxh3;
 use std::path::{Path, PathBuf};
 use tensor::{Error, Result};
 use vendors::ranks;
+use xxhash_rust::xxh3::Xxh3;
 
 /// Rank 0's file has the engine's name, and the others lie beside it.
 pub fn path_of_rank(engine: &Path, rank: usize) -> PathBuf {

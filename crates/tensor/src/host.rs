@@ -59,7 +59,9 @@ impl Tensor {
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: impl Into<Bytes>) -> Result<Self> {
         let bytes = bytes.into();
         match shape.iter().try_fold(dtype.size(), |size, &dim| size.checked_mul(dim)) {
-            Some(needed) if needed == bytes.len() => Ok(Self { dtype, shape: shape.to_vec(), bytes: canonical(dtype, bytes) }),
+            Some(needed) if needed == bytes.len() => {
+                Ok(Self { dtype, shape: shape.to_vec(), bytes: canonical(dtype, bytes) })
+            }
             Some(needed) => {
                 Err(Error::invalid(format!("{dtype}{shape:?} needs {needed} bytes, but its size is {}", bytes.len())))
             }

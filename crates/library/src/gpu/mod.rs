@@ -10,7 +10,6 @@ mod product;
 mod reduce;
 mod ring;
 mod rows;
-mod scalar_attention;
 mod scatter;
 mod scheduled;
 mod stage;
@@ -20,10 +19,10 @@ mod vector;
 mod waves;
 mod window;
 
-use crate::{ceil_div, primitives};
 use crate::fused::{Generated, Job, Site, Summary};
 use crate::lookup::gathers_rows;
 use crate::sliding::Sliding;
+use crate::{ceil_div, primitives};
 use graph::{Graph, Op, Value};
 use hardware::Gpu;
 use kernel::{BlockShape, Builder, Instruction, Val};
@@ -47,10 +46,7 @@ pub(crate) fn generate(job: &Job, gpu: &Gpu) -> Result<Vec<Generated>> {
         Op::Scan(_) | Op::Primitive(_) => primitives::generate(job, gpu, anchor),
         _ if vector::handles(job.graph, anchor) => vector::generate(job, gpu, anchor),
         Op::MatMul | Op::Conv { .. } => product::generate(job, gpu, anchor),
-        _ if gpu.is_cuda() && attention::handles(job.graph, anchor) => {
-            Ok(vec![kernel(job, gpu, |device| attention::generate(device, anchor))?])
-        }
-        Op::Attention(_) => scalar_attention::generate(job, gpu, anchor),
+        Op::Attention(_) => attention::generate(job, gpu, anchor),
         Op::Reduce { .. } => reduce::generate(job, gpu, anchor),
         Op::Softmax | Op::Normalize { .. } => Ok(vec![kernel(job, gpu, |device| rows::generate(device, anchor))?]),
         Op::Nest(nest) => scheduled::generate(job, gpu, anchor, nest),

@@ -91,7 +91,8 @@ impl Machine for Gpu {
         let team = TeamShape { size: crew.threads, stride: 1 };
         let threads = if crew.shares { team.shared_block() } else { crew.threads };
         kernel(job, self, |device| {
-            let seat = device.seat(units, team, BlockShape { resident: Some(crew.resident), ..BlockShape::of(threads) });
+            let seat =
+                device.seat(units, team, BlockShape { resident: Some(crew.resident), ..BlockShape::of(threads) });
             device.await_inputs();
             Ok(work(Worker { site: device.site, k: device.k, team: seat.team, unit: seat.row, owns: seat.owns_row }))
         })

@@ -9,8 +9,8 @@ use forms::{Form, LEAST_WEIGHTS};
 use graph::{Coordinate, Graph, Op, Type, Value};
 use std::cell::Cell;
 use std::collections::HashMap;
-use xxhash_rust::xxh3::Xxh3;
 use tensor::{DType, Error, Expr, Result, Shape, shape};
+use xxhash_rust::xxh3::Xxh3;
 
 /// Each rank takes all of the inputs and gives all of the outputs, and so it is with each branch and loop.
 pub fn shard(graph: &Graph, rank: usize, ranks: usize) -> Result<Graph> {

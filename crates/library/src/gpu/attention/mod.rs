@@ -1,39 +1,104 @@
-//! Attention on tensor cores. A warp takes 16 queries through the keys, a span at a time, and keeps a running softmax.
+//! Attention. Every method takes some queries through the keys, a span at a time, and keeps a running softmax.
+//!
+//! On tensor cores a warp takes 16 queries, in [`gathered`] or [`specialised`]. Without them it is [`tiled`] or [`scalar`].
 
 mod config;
 mod gathered;
+mod scalar;
 mod scoring;
 mod softmax;
 mod specialised;
+mod tiled;
 
-use super::Device;
 use super::maps::Mapping;
+use super::{Device, kernel};
 use crate::band::Band;
-use crate::fused::{Site, Summary};
+use crate::fused::{Generated, Job, Site, Summary};
 use config::Config;
-use graph::{Graph, Mask, Op, Value};
-use kernel::Val;
+use graph::{Attention, Graph, Mask, Op, Value};
+use hardware::Gpu;
+use kernel::{Builder, Val};
+use std::fmt;
 use tensor::{DType, Expr, Result, shape};
 
-/// The widest head whose sums fit the registers.
+/// The widest head whose sums fit the registers of a tensor core's warp.
 const MAX_WIDTH: i64 = 128;
-/// Fewer queries would leave most of a matrix instruction idle.
+/// Fewer queries would leave most of a matrix instruction, or of a tile, idle.
 const LEAST_QUERIES: i64 = 5;
 
-pub(super) fn handles(graph: &Graph, anchor: Value) -> bool {
-    let Op::Attention(_) = graph.op(anchor) else { return false };
-    let fits = |&operand: &Value| {
-        let width = graph.shape(operand).last().and_then(Expr::as_const);
-        width.is_some_and(|width| width % 8 == 0 && (8..=MAX_WIDTH).contains(&width))
-    };
-    matches!(graph.dtype(anchor), DType::F16 | DType::BF16)
-        && graph.operands(anchor)[..3].iter().all(fits)
-        && graph.shape(anchor)[graph.rank(anchor) - 2].usual() >= LEAST_QUERIES
+/// A method without tensor cores.
+#[derive(Clone, Copy)]
+enum Plain {
+    Scalar,
+    Tiled(tiled::Config),
 }
 
+impl fmt::Display for Plain {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Scalar => f.write_str("scalar"),
+            Self::Tiled(config) => config.fmt(f),
+        }
+    }
+}
+
+pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value) -> Result<Vec<Generated>> {
+    let (graph, dtype) = (job.graph, job.graph.dtype(anchor));
+    if graph.shape(anchor)[graph.rank(anchor) - 2].usual() < LEAST_QUERIES {
+        return scalar::generate(job, gpu, anchor, &|| Summary::of_attention(graph, anchor));
+    }
+    if gpu.is_cuda() && matches!(dtype, DType::F16 | DType::BF16) && has_heads_of(graph, anchor, 8, MAX_WIDTH) {
+        return Ok(vec![kernel(job, gpu, |device| on_tensor_cores(&Problem::new(device, anchor)))?]);
+    }
+    if dtype.computed_as() != DType::F32 || !has_heads_of(graph, anchor, tiled::STEP as i64, tiled::MAX_WIDTH) {
+        return scalar::generate(job, gpu, anchor, &|| Summary::of_attention(graph, anchor));
+    }
+    let (method, title, flops) = Device::inspect(job, gpu, |device| {
+        let problem = Problem::new(device, anchor);
+        let Summary { title, flops } = problem.summary();
+        let tiles = tiled::Config::candidates(&problem).map(|(cycles, config)| (cycles, Plain::Tiled(config)));
+        let title = format!("{title} {dtype}");
+        (job.choose(title.clone(), tiles.chain([(scalar::cycles(&problem), Plain::Scalar)])), title, flops)
+    });
+    let summary = || Summary { title: format!("{title} {method}"), flops: flops.clone() };
+    let Plain::Tiled(config) = method else { return scalar::generate(job, gpu, anchor, &summary) };
+    Ok(vec![kernel(job, gpu, |device| {
+        tiled::generate(&Problem::new(device, anchor), config);
+        Ok(summary())
+    })?])
+}
+
+/// Whether the keys and the values have fixed sizes, which are multiples of `step`.
+fn has_heads_of(graph: &Graph, anchor: Value, step: i64, most: i64) -> bool {
+    graph.operands(anchor)[..3].iter().all(|&operand| {
+        let width = graph.shape(operand).last().and_then(Expr::as_const);
+        width.is_some_and(|width| width % step == 0 && (step..=most).contains(&width))
+    })
+}
+
+fn on_tensor_cores(problem: &Problem) -> Result<Summary> {
+    let (device, Summary { title, flops }) = (problem.device, problem.summary());
+    let probe = Site::new(device.site.job);
+    let is_mapped = device.gpu.is_hopper()
+        && problem.operands[..3].iter().all(|&operand| Mapping::matrices(&probe, operand).is_some());
+    let config = device.site.job.choose(title.clone(), Config::candidates(problem, is_mapped));
+    match config {
+        Config::Warps(config) => gathered::generate(problem, config),
+        Config::Groups(config) => specialised::generate(problem, config)?,
+    }
+    Ok(Summary { title: format!("{title} {config}"), flops })
+}
+
+/// A query's result. One that is masked throughout has the sum zero, and so becomes NaN as in the decomposition.
+fn divide(k: &Builder, attention: Attention, keys: &Expr, weighted: &Val, sum: &Val) -> Val {
+    let is_zero = Val::index_below(keys, 1) | Val::boolean(attention.nan_to_zero) & !sum.gt(0.0);
+    is_zero.select(&weighted.like(0.0), weighted * k.keep(sum.like(1.0) / sum))
+}
+
+/// Attention whose heads have fixed sizes.
 struct Problem<'a> {
     device: &'a Device<'a>,
-    attention: graph::Attention,
+    attention: Attention,
     dtype: DType,
     /// The queries, the keys, the values and any mask.
     operands: &'a [Value],
@@ -46,34 +111,26 @@ struct Problem<'a> {
     band: Band,
 }
 
-pub(super) fn generate(device: &Device, anchor: Value) -> Result<Summary> {
-    let (graph, operands) = (device.graph, device.graph.operands(anchor));
-    let (&Op::Attention(attention), [heads @ .., queries, width], [.., length, depth]) =
-        (graph.op(anchor), graph.shape(anchor), graph.shape(operands[1]))
-    else {
-        unreachable!("dispatched on the operator, which has at least two axes")
-    };
-    let (dtype, widths) = (graph.dtype(anchor), [depth, width].map(|size| size.constant() as usize));
-    let band = Band::of(graph, anchor);
-    let problem = Problem { device, attention, dtype, operands, heads, queries, length, widths, band };
-    let head_count = shape::element_count(heads);
-    let flops = &head_count * queries * length * (depth + width) * 2;
-    let kinds = [(true, "attention"), (problem.band.is_bounded(), " banded"), (problem.loads_mask(), " masked")];
-    let name: String = kinds.into_iter().filter_map(|(holds, word)| holds.then_some(word)).collect();
-    let Summary { title, flops } =
-        Summary::new(&name, &[&head_count, queries, length, depth, width].map(Expr::clone), flops);
-    let probe = Site::new(device.site.job);
-    let is_mapped =
-        device.gpu.is_hopper() && operands[..3].iter().all(|&operand| Mapping::matrices(&probe, operand).is_some());
-    let config = device.site.job.choose(title.clone(), Config::candidates(&problem, is_mapped));
-    match config {
-        Config::Warps(config) => gathered::generate(&problem, config),
-        Config::Groups(config) => specialised::generate(&problem, config)?,
+impl<'a> Problem<'a> {
+    fn new(device: &'a Device<'a>, anchor: Value) -> Self {
+        let (graph, operands) = (device.graph, device.graph.operands(anchor));
+        let (&Op::Attention(attention), [heads @ .., queries, width], [.., length, depth]) =
+            (graph.op(anchor), graph.shape(anchor), graph.shape(operands[1]))
+        else {
+            unreachable!("dispatched on the operator, which has at least two axes")
+        };
+        let (dtype, widths) = (graph.dtype(anchor), [depth, width].map(|size| size.constant() as usize));
+        Self { device, attention, dtype, operands, heads, queries, length, widths, band: Band::of(graph, anchor) }
     }
-    Ok(Summary { title: format!("{title} {config}"), flops })
-}
 
-impl Problem<'_> {
+    fn summary(&self) -> Summary {
+        let (heads, [depth, width]) = (shape::element_count(self.heads), self.widths);
+        let flops = &heads * self.queries * self.length * (depth + width) * 2;
+        let kinds = [(true, "attention"), (self.band.is_bounded(), " banded"), (self.loads_mask(), " masked")];
+        let name: String = kinds.into_iter().filter_map(|(holds, word)| holds.then_some(word)).collect();
+        Summary::new(&name, &[heads, self.queries.clone(), self.length.clone(), depth.into(), width.into()], flops)
+    }
+
     /// The tiles of `height` queries, by head and position.
     fn grid(&self, height: usize) -> [Expr; 2] {
         [shape::element_count(self.heads), self.queries.ceil_div(height)]

@@ -1,17 +1,18 @@
-//! Attention without tensor cores, for any type and head size. Scores live only in registers.
+//! Attention for any type and head size, and for few queries. Scores live only in registers.
 //!
 //! A few neighbouring threads share each key's depth and each value's width, for a few queries, and keep a running
 //! softmax. With few queries the keys are dealt to several such groups, and then to several blocks.
 
-use super::teams::{Seat, TeamShape};
-use super::temporary::Temporary;
-use super::{Device, ceil_div, generic, kernel};
+use super::divide;
 use crate::collective::Team;
 use crate::fused::{Generated, Job, Summary};
+use crate::gpu::teams::{Seat, TeamShape};
+use crate::gpu::temporary::Temporary;
+use crate::gpu::{Device, ceil_div, generic, kernel};
 use crate::{maths, with_last};
 use graph::{Attention, Mask, Op, Reduction, Value};
 use hardware::Gpu;
-use kernel::{Builder, Lanes, Mutable, Ty, Val};
+use kernel::{Lanes, Mutable, Ty, Val};
 use passes::quantized::is_uniform;
 use tensor::{DType, Expr, Result, shape};
 
@@ -91,7 +92,16 @@ impl Config {
     }
 }
 
-pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value) -> Result<Vec<Generated>> {
+/// A rough time, to compare with the tiled method's.
+pub(super) fn cycles(problem: &super::Problem) -> f64 {
+    let (gpu, [depth, width]) = (problem.device.gpu, problem.widths);
+    let sizes = [&shape::element_count(problem.heads), problem.queries, problem.length];
+    let products = sizes.map(|size| size.usual() as f64).iter().product::<f64>() * (depth + width) as f64;
+    let slowdown = if gpu.subgroup.is_some() { 4.0 } else { 10.0 };
+    4000.0 + products * slowdown / (gpu.multiprocessors * gpu.scalar_rate) as f64
+}
+
+pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value, summary: &dyn Fn() -> Summary) -> Result<Vec<Generated>> {
     let (graph, result) = (job.graph, job.graph.shape(anchor));
     let (&Op::Attention(attention), [heads @ .., queries, width], [.., keys, depth]) =
         (graph.op(anchor), result, graph.shape(graph.operands(anchor)[1]))
@@ -104,12 +114,12 @@ pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value) -> Result<Vec<Genera
     let attend = |finish: Finish| {
         kernel(job, gpu, |device| {
             Group::new(device, problem, config).attend(finish);
-            Ok(Summary::of_attention(graph, anchor))
+            Ok(summary())
         })
     };
     if config.parts == 1 {
         return Ok(vec![attend(&|device, _, index, lanes, [_, sum, weighted]| {
-            device.site.store(index, lanes, problem.divide(device.k, weighted, sum));
+            device.site.store(index, lanes, divide(device.k, attention, keys, weighted, sum));
         })?]);
     }
 
@@ -134,7 +144,7 @@ pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value) -> Result<Vec<Genera
                 let factor = maths::exp(k, &k.keep(max - &shift));
                 (k.keep(own.fma(&factor, sum)), k.keep(values.fma(&factor, weighted)))
             });
-            problem.divide(k, &weighted, &sum)
+            divide(k, attention, keys, &weighted, &sum)
         })
     })?;
     Ok(vec![first, second])
@@ -148,12 +158,6 @@ impl Problem<'_> {
     fn shares_keys(&self, device: &Device, count: i64) -> bool {
         let is_shared = |&x: &Value| is_uniform(device.graph, x, self.heads.len() - 1, Some(count));
         self.heads.last().is_some_and(|heads| heads.is_multiple_of(count)) && self.operands[1..3].iter().all(is_shared)
-    }
-
-    /// A row that is masked throughout has the sum zero, and so becomes NaN as in the decomposition.
-    fn divide(&self, k: &Builder, weighted: &Val, sum: &Val) -> Val {
-        let is_zero = Val::index_below(self.keys, 1) | Val::boolean(self.attention.nan_to_zero) & !sum.gt(0.0);
-        is_zero.select(&weighted.like(0.0), weighted * k.keep(sum.like(1.0) / sum))
     }
 }
 
