@@ -177,3 +177,26 @@ impl fmt::Debug for Tensor {
         write!(f, "{}{:?} {{{}{more}}}", self.dtype, self.shape, values.join(", "))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn booleans_and_narrow_elements_get_one_spelling() {
+        let given = [0x00, 0x01, 0x0f, 0x72, 0xf9];
+        for (dtype, wanted) in [
+            (DType::Bool, [0, 1, 1, 1, 1]),
+            (DType::U4, [0, 1, 15, 2, 9]),
+            (DType::I4, [0, 1, -1, 2, -7]),
+            (DType::I2, [0, 1, -1, -2, 1]),
+            (DType::F4E2M1, [0, 1, 15, 2, 9]),
+            (DType::I8, [0, 1, 15, 114, -7]),
+        ] {
+            let tensor = Tensor::from_bytes(dtype, &[5], given.to_vec()).unwrap();
+            assert_eq!(tensor.bytes()[..], wanted.map(i8::cast_unsigned), "{dtype}");
+            let again = Tensor::from_bytes(dtype, &[5], tensor.bytes().clone()).unwrap();
+            assert_eq!(again.bytes().as_ptr(), tensor.bytes().as_ptr(), "{dtype} is copied needlessly");
+        }
+    }
+}

@@ -137,12 +137,14 @@ impl Cost {
     }
 
     fn cells(self, total: Self) -> [String; 5] {
+        // A launch with no tasks takes no time.
+        let ratio = |part: f64, whole: f64| if whole > 0.0 { part / whole } else { 0.0 };
         [
             format!("{:.1}", self.median_us),
-            format!("{:.1}%", 100.0 * self.median_us / total.median_us),
-            format!("{:.1}", self.flops / self.median_us / 1e3),
-            format!("{:.1}", self.bytes / self.median_us / 1e3),
-            format!("{:.0}%", 100.0 * self.limit_us / self.median_us),
+            format!("{:.1}%", 100.0 * ratio(self.median_us, total.median_us)),
+            format!("{:.1}", ratio(self.flops, self.median_us) / 1e3),
+            format!("{:.1}", ratio(self.bytes, self.median_us) / 1e3),
+            format!("{:.0}%", 100.0 * ratio(self.limit_us, self.median_us)),
         ]
     }
 }

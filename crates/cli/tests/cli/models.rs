@@ -25,7 +25,7 @@ fn operators_that_sort_or_select_run_the_primitives_on_a_gpu() {
     let uses = [
         ("sorts_and_selections", &[("sort", "top"), ("scan", "sums"), ("compact", "nonzero")][..]),
         ("sorts_and_selections", &[("sort", "unique"), ("compact", "unique"), ("compact", "compressed")]),
-        ("nms_variable_count", &[("sort", "chosen"), ("compact", "chosen")]),
+        ("nms_variable_count", &[("sort", "chosen"), ("compact", "chosen"), ("suppress", "chosen")]),
     ];
     for (name, kernels) in uses {
         let model = [case(&format!("models/{name}/model.onnx"))];

@@ -183,22 +183,4 @@ impl<'a> Sums<'a> {
         let (dtype, columns, sums) = (self.factors, self.columns, self.bands[band].at(0));
         self.k.issue(Instruction::GroupMma { dtype, columns, sums, left, right, adds });
     }
-
-    /// Adds the product of two tiles without tensor cores.
-    pub fn add_by_thread(&self, left: &Rows, right: &Rows) {
-        let (k, lanes) = (self.k, CHUNK_BYTES / left.0.array.dtype.size());
-        let read = |Element { array, offset }: Element| k.load(array, offset, lanes);
-        for chunk in 0..2 * left.slices(k) {
-            let row = |at: usize| read(left.at(k, self.row(at % 2) + at / 2 * BAND, chunk));
-            let rows: Vec<_> = (0..2 * self.bands.len()).map(row).collect();
-            for column in 0..self.columns / 4 {
-                let factors = read(right.at(k, self.column(column), chunk));
-                for (at, row) in rows.iter().enumerate() {
-                    let (band, slot) = (self.bands[at / 2], Self::slot(at % 2, column));
-                    let step = |sum: Val, lane: usize| row.lane(lane).fma(factors.lane(lane), sum);
-                    k.store(band, slot, (0..lanes).fold(k.load(band, slot, 1), step));
-                }
-            }
-        }
-    }
 }

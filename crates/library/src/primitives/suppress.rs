@@ -21,7 +21,7 @@ pub(super) fn run(shop: &Shop, excludes: &Graph, operands: &[Value], flags: Stor
     let pitch = length + segments * width;
     let kept = shop.temporary(graph.dtype(fields[0]).computed_as(), &pitch * fields.len());
     shop.clear(&[(flags, length.clone())])?;
-    let crew = Crew { grain: shop.grain(segments, length.usual()), ..Crew::of(shop.subgroup()) };
+    let crew = Crew { shares: true, grain: shop.grain(segments, length.usual()), ..Crew::of(shop.subgroup()) };
     shop.launch("keep", segments, crew, |w| {
         let (k, team, scalar, lanes) = (w.k, &w.team, Lanes::scalar(w.k), Lanes::new(w.k, width));
         let entry = |table: Value, at: Expr| {
@@ -29,12 +29,12 @@ pub(super) fn run(shop: &Shop, excludes: &Graph, operands: &[Value], flags: Stor
             k.index_of(number.max(0_i64).min(Val::index(length)), 0, length)
         };
         let [start, end] = [0, 1].map(|next| entry(offsets, &w.unit + next));
-        let limit = entry(limits, w.unit.clone());
+        let limit = k.keep(w.owns.select(&Val::index(entry(limits, w.unit.clone())), 0_i64));
         let place = |field: usize, slot: &Expr| &pitch * field + &start + &w.unit * width + slot + &lanes.var;
         kept.array(w.site, true);
 
         let (next, count) = (k.mutable(Val::index(&start)), k.mutable(Val::index(0)));
-        k.repeat_while(next.lt(Val::index(&end)) & count.lt(Val::index(&limit)), || {
+        k.repeat_while(next.lt(Val::index(&end)) & count.lt(&limit), || {
             let [at, slot] = [&next, &count].map(|counter| k.index_of(Val::clone(counter), 0, length - 1));
             let item = w.site.load_each(fields, std::slice::from_ref(&at), &scalar);
             let hits = k.mutable(constant(DType::I32, 0).splat(width));

@@ -102,3 +102,14 @@ pub fn concat(d: &mut Draft) -> Result<()> {
     d.output(y, Closeness::Exact);
     Ok(())
 }
+
+/// A row that is repeated as a whole, or element by element.
+pub fn periodic(d: &mut Draft) -> Result<()> {
+    let (rows, length, repeats, dtype) = (d.size(5), d.size(70), d.count(40), d.number_type());
+    let (x, is_whole) = (d.viewed(dtype, &[rows.clone(), length.clone()], Fill::Awkward)?, d.rng.bool());
+    let y = d.g.view(x, &[rows, &length * repeats], |at| {
+        vec![at[0].clone(), if is_whole { at[1].modulo(&length) } else { at[1].floor_div(repeats) }]
+    })?;
+    d.output(y, Closeness::Exact);
+    Ok(())
+}

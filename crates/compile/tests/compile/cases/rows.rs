@@ -86,6 +86,24 @@ pub fn sort(d: &mut Draft) -> Result<()> {
     Ok(())
 }
 
+/// Keeps numbers that are far enough from those before them.
+pub fn suppress(d: &mut Draft) -> Result<()> {
+    let (segments, length, distance) = (d.count(4), d.size(120), d.pick(&[0.002, 0.02, 0.5]));
+    let x = d.input(DType::F32, std::slice::from_ref(&length), Fill::Within(1.0));
+    let offsets = (0..=segments).map(|at| (&length * (at * at)).floor_div(segments * segments)).collect();
+    let offsets = d.g.symbolic(&[segments as usize + 1], offsets)?;
+    let limits: Vec<_> = (0..segments).map(|_| d.pick(&[-1, 0, 3, 40, 40, i64::MAX, i64::MAX])).collect();
+    let limits = d.g.constant(tensor::Tensor::new(&[limits.len()], limits)?);
+    let is_near = graph::Graph::function(&[DType::F32; 2], |g, pair| {
+        let (difference, distance) = (g.sub(pair[0], pair[1])?, g.scalar(DType::F32, distance));
+        let size = g.unary(graph::Unary::Abs, difference)?;
+        Ok(vec![g.compare(graph::Compare::Lt, size, distance)?])
+    })?;
+    let kept = d.g.primitive(graph::Primitive::Suppress(is_near), &[offsets, limits, x])?[0];
+    d.output(kept, Closeness::Exact);
+    Ok(())
+}
+
 /// So few and so long rows that several blocks or kernels share each.
 pub fn long(d: &mut Draft) -> Result<()> {
     d.is_long = true;

@@ -121,6 +121,8 @@ suites! {
     reduce REDUCE 16,
     scan SCAN 6,
     sort SORT 10,
+    suppress SUPPRESS 8,
+    periodic PERIODIC 10,
     gather GATHER 8,
     scatter SCATTER 8,
     pad PAD 8,

@@ -44,6 +44,7 @@ const SUITES: &[(Family, u64, u64)] = &[
     (Family::REDUCE, 10, 1),
     (Family::SCAN, 5, 1),
     (Family::SORT, 5, 1),
+    (Family::SUPPRESS, 5, 1),
     (Family::LONG, 7, 1),
     (Family::GATHER, 5, 1),
     (Family::SCATTER, 5, 1),

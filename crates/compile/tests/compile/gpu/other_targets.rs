@@ -28,6 +28,7 @@ const SUITES: &[(Family, u64)] = &[
     (Family::REDUCE, 6),
     (Family::SCAN, 3),
     (Family::SORT, 3),
+    (Family::SUPPRESS, 3),
     (Family::LONG, 2),
     (Family::GATHER, 3),
     (Family::SCATTER, 4),

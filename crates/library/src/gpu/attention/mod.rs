@@ -11,7 +11,7 @@ mod specialised;
 mod tiled;
 
 use super::maps::Mapping;
-use super::{Device, kernel};
+use super::{Device, WORTH_A_LATE_START, kernel};
 use crate::band::Band;
 use crate::fused::{Generated, Job, Site, Summary};
 use config::Config;
@@ -62,10 +62,12 @@ pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value) -> Result<Vec<Genera
     });
     let summary = || Summary { title: format!("{title} {method}"), flops: flops.clone() };
     let Plain::Tiled(config) = method else { return scalar::generate(job, gpu, anchor, &summary) };
-    Ok(vec![kernel(job, gpu, |device| {
+    let cycles = Device::inspect(job, gpu, |device| config.cycles(&Problem::new(device, anchor)));
+    let tiled = kernel(job, gpu, |device| {
         tiled::generate(&Problem::new(device, anchor), config);
         Ok(summary())
-    })?])
+    })?;
+    Ok(vec![Generated { starts_late: cycles > Some(WORTH_A_LATE_START), ..tiled }])
 }
 
 /// Whether the keys and the values have fixed sizes, which are multiples of `step`.

@@ -97,7 +97,7 @@ pub(super) fn cycles(problem: &super::Problem) -> f64 {
     let (gpu, [depth, width]) = (problem.device.gpu, problem.widths);
     let sizes = [&shape::element_count(problem.heads), problem.queries, problem.length];
     let products = sizes.map(|size| size.usual() as f64).iter().product::<f64>() * (depth + width) as f64;
-    let slowdown = if gpu.subgroup.is_some() { 4.0 } else { 10.0 };
+    let slowdown = if gpu.subgroup.is_some() { 7.0 } else { 14.0 };
     4000.0 + products * slowdown / (gpu.multiprocessors * gpu.scalar_rate) as f64
 }
 

@@ -80,7 +80,13 @@ impl Config {
         ]
     }
 
-    /// How many blocks fit a multiprocessor. `None` if not one does.
+    /// The blocks of the busiest multiprocessor.
+    fn load(&self, problem: &Problem) -> usize {
+        let blocks = shape::element_count(&problem.grid(self.height())).usual().clamp(1, 1 << 30) as usize;
+        blocks.div_ceil(problem.device.gpu.multiprocessors)
+    }
+
+    /// How many of those run at once. `None` if not one fits.
     fn resident(&self, problem: &Problem) -> Option<usize> {
         let (gpu, [depth, width], threads) = (problem.device.gpu, problem.widths, self.threads());
         let exchanged = if gpu.subgroup.is_some() { 0 } else { 2 * threads * self.rows };
@@ -88,26 +94,26 @@ impl Config {
             4 * (self.tiles(problem.widths).iter().map(|(rows, pitch)| rows * pitch).sum::<usize>() + exchanged);
         let (vectors, lanes) = self.columns(width);
         let staged = (self.span() * depth.max(width)).div_ceil(threads);
-        let registers = self.rows * (self.keys + vectors * lanes + 5) + staged + 30;
+        let registers = self.rows * (self.keys + vectors * lanes + 5) + staged + 50;
         let fits = bytes + 256 <= gpu.shared_for_each(1) && threads <= gpu.block_threads && registers <= MOST_REGISTERS;
         let by_memory = gpu.shared_bytes / (bytes + Gpu::SHARED_RESERVE);
-        fits.then(|| by_memory.min(Gpu::REGISTERS / threads / registers).min(gpu.threads / threads).clamp(1, 8))
+        fits.then(|| {
+            by_memory.min(Gpu::REGISTERS / threads / registers).min(gpu.threads / threads).clamp(1, self.load(problem))
+        })
     }
 
-    fn cycles(&self, problem: &Problem) -> Option<f64> {
+    /// Fitted to the times of 22 problems on an H200.
+    pub fn cycles(&self, problem: &Problem) -> Option<f64> {
         let (gpu, [depth, width], resident) = (problem.device.gpu, problem.widths, self.resident(problem)?);
         let (Self { rows, keys, .. }, (vectors, lanes), span) = (*self, self.columns(width), self.span());
         let loads = (rows + keys) * depth / STEP + (rows + STEP * vectors) * span / STEP;
         let products = rows * (keys * depth + vectors * lanes * span);
-        let rest = rows * (20 * keys + vectors * lanes + 30) + 2 * span * (depth + width) / self.threads();
-        let (instructions, warps) = (products + loads + rest, self.threads() / Gpu::WARP);
-        // A multiprocessor's cycles for one span, and those of a block that waits for nothing else.
-        let busy = (warps * (instructions * Gpu::WARP / gpu.scalar_rate).max(2 * loads)) as f64;
-        let alone = (instructions + 3 * loads + 600) as f64;
-        let blocks = shape::element_count(&problem.grid(self.height())).usual().clamp(1, 1 << 30) as usize;
-        let load = blocks.div_ceil(gpu.multiprocessors);
-        let (busy, alone) = (busy * load as f64, alone * load.div_ceil(resident) as f64);
-        Some(3000.0 + (problem.usual_spans(self.height(), span) + 0.3) * busy.hypot(alone))
+        let rest = rows * (20 * keys + vectors * lanes + 30) + 8 * span * (depth + width) / self.threads();
+        let (steps, load) = ((products + 3 * loads + rest) as f64, self.load(problem));
+        // For one span: the multiprocessor's cycles, and those of blocks that wait for nothing but themselves.
+        let busy = steps * (self.threads() * load) as f64 / gpu.scalar_rate as f64;
+        let alone = (steps + 100.0) * load.div_ceil(resident) as f64;
+        Some(1400.0 + (problem.usual_spans(self.height(), span) + 0.25) * 0.95 * busy.hypot(alone))
     }
 }
 

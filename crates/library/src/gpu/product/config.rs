@@ -7,7 +7,7 @@ use crate::gpu::ring::{Roles, registers_of};
 use hardware::Gpu;
 use kernel::BlockShape;
 use std::fmt;
-use tensor::Expr;
+use tensor::{DType, Expr};
 
 /// The warps that drive the copy engine: one for each operand.
 pub(super) const PRODUCERS: usize = 2;
@@ -139,6 +139,9 @@ impl Config {
         sums + match self.method {
             Method::Groups | Method::Sparse => 32 + sums / 8 + sums * usize::from(problem.promotes(self)) + waiting,
             Method::Warps | Method::Waves => 44 + 2 * fragments + 4 * copied_rows,
+            Method::Threads if problem.staged == DType::F32 && problem.has_weights() => {
+                32 + sums / 4 + 2 * fragments + 4 * copied_rows
+            }
             Method::Threads => 48 + sums / 2 + 4 * fragments + 4 * copied_rows,
         }
     }

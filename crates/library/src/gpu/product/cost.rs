@@ -18,9 +18,9 @@ const STACK_STEP: f64 = 103.0;
 const BARRIER: f64 = 126.0;
 /// How many times slower than the hardware's rate warps and threads multiply.
 const WARP_SLOWNESS: f64 = 2.14;
-const THREAD_SLOWNESS: f64 = 1.36;
+const THREAD_SLOWNESS: f64 = 1.27;
 /// The cycles of a warp's 16-byte read from shared memory.
-const SHARED_READ: f64 = 3.22;
+const SHARED_READ: f64 = 2.5;
 /// Instructions for each step of a warp, and for each copy of the left operand and of weights.
 const WARP_STEP: f64 = 16.3;
 const COPY: f64 = 3.7;

@@ -3,7 +3,7 @@
 
 use super::config::{Config, Method};
 use super::finish::Ending;
-use super::{Place, Tiling};
+use super::{Place, Tiling, threads};
 use crate::gpu::fragments::{Rows, Sums, interleaved};
 use crate::gpu::stage::{Held, Share, Source};
 use hardware::Gpu;
@@ -18,7 +18,8 @@ pub(super) fn generate(tiling: &Tiling) -> Result<()> {
     let Config { stages: stage_count, split, .. } = config;
     let (block, thread) = k.blocks(tiling.stack_count() * split, config.block_shape(device.gpu));
     let (stages, rank) = (tiling.stages(), block.modulo(split));
-    let ending = Ending::prepare(tiling, &thread, &rank)?;
+    let seat = tiling.seat(&thread);
+    let ending = Ending::prepare(tiling, &seat, &rank)?;
     if let Ending::Cluster(_) = ending {
         k.issue(Instruction::ClusterArrive);
     }
@@ -43,20 +44,39 @@ pub(super) fn generate(tiling: &Tiling) -> Result<()> {
         k.issue(Instruction::CommitCopies);
     });
 
-    let (warp, lane) = (thread.floor_div(Gpu::WARP), thread.modulo(Gpu::WARP));
+    let (warp, lane) = (thread.floor_div(Gpu::WARP), seat.modulo(Gpu::WARP));
     let sums = Sums::zeroed(k, tiling.problem.staged, &lane, config.bands(), config.warp_columns());
     let (row, column) = (config.first_row(&warp), config.first_column(&warp));
     let epilogue = ending.defer(tiling, &place, &sums, [&warp; 2]);
-    k.repeat(&steps.count, |step| {
-        k.issue(Instruction::AwaitCopies { pending: ahead - 1 });
+    let await_tiles = |pending: usize| {
+        k.issue(Instruction::AwaitCopies { pending });
         k.issue(Instruction::SyncBlock);
+    };
+    // Tiles are turned a step before they are multiplied, so they must arrive that much sooner.
+    let turns = [0, 1].map(|side| ahead > 1 && tiling.has_squares(side) && !tiling.arrives_turned(side));
+    let turn = |step: &Expr| {
+        for side in (0..2).filter(|&side| turns[side]) {
+            tiling.turn(side, &Rows(stages.tiles(&k.keep_index(step.modulo(stage_count)))[side].clone()), &thread);
+        }
+    };
+    let lead = usize::from(turns.contains(&true));
+    if lead > 0 {
+        await_tiles(ahead - 1);
+        turn(&Expr::ZERO);
+    }
+    k.repeat(&steps.count, |step| {
+        await_tiles(ahead - 1 - lead);
         if refills {
             fetch(&[0, 1], &(&step + ahead));
         }
         k.issue(Instruction::CommitCopies);
         let [left, right] = stages.tiles(&k.keep_index(step.modulo(stage_count))).map(Rows);
         let (left, right) = (Rows(left.at(k, &row, 0)), Rows(right.at(k, &column, 0)));
-        if config.method == Method::Warps { sums.add_by_warp(&left, &right) } else { sums.add_by_thread(&left, &right) }
+        match config.method {
+            Method::Warps => sums.add_by_warp(&left, &right),
+            _ => threads::add_product(&sums, [&left, &right], [turns[0], turns[1] || tiling.arrives_turned(1)]),
+        }
+        turn(&(step + 1));
     });
     k.resume(epilogue);
     Ok(())

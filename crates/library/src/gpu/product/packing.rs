@@ -36,7 +36,8 @@ impl Tiling<'_> {
                 (self.problem.packed_lines(1), self.problem.product.batch_count() * self.step_count());
             let (padded, groups) = (self.padded_weights(g, right, &columns)?, columns.floor_div(COLUMN_GROUP));
             let pieces = g.reshape(padded, &[steps, self.step_depth().into(), groups, 4.into(), 4.into(), 2.into()])?;
-            g.transpose(pieces, &[0, 2, 4, 3, 5, 1])
+            let packed = g.transpose(pieces, &[0, 2, 4, 3, 5, 1])?;
+            if self.arrives_turned(1) { self.turn_weights(g, packed) } else { Ok(packed) }
         })
     }
 
