@@ -142,17 +142,9 @@ def study(model: Model) -> tuple[list[dict[str, str]], dict[str, str], bool]:
     return rows, {"model": model.file.parent.name, "tuned / untuned": f"{whole:.3f}"}, is_within
 
 
-def cpu_arch() -> str:
-    flags = Path("/proc/cpuinfo").read_text().split()
-    sets = {
-        "amx_bf16": "amx",
-        "avx512_bf16": "avx512bf16",
-        "avx512_vnni": "avx512vnni",
-        "avx512vl": "avx512",
-        "avx_vnni": "avxvnni",
-    }
-    sets |= {"avx2": "avx2", "asimddp": "neondot"}
-    return next((name for flag, name in sets.items() if flag in flags), "neon")
+def cpu_arch(binary: str) -> str:
+    listing = subprocess.run([binary, "devices"], stdout=subprocess.PIPE, text=True, check=True).stdout
+    return next(line.split()[0] for line in listing.splitlines() if "(default)" in line)
 
 
 def main() -> None:
@@ -170,7 +162,7 @@ def main() -> None:
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     args = parser.parse_args(sys.argv[1:split])
     args.options = sys.argv[split + 1 :]
-    args.arch = args.arch or ("sm_90" if args.target == "cuda" else cpu_arch())
+    args.arch = args.arch or ("sm_90" if args.target == "cuda" else cpu_arch(args.binary))
     results = []
     for file in args.models:
         with tempfile.TemporaryDirectory() as folder:

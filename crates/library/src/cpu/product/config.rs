@@ -32,6 +32,8 @@ const MIN_RESIDENT_ROWS: i64 = 200;
 const STREAMED_BYTES: i64 = 32 << 10;
 /// A copy of the right operand costs as much as multiplying it by about twenty rows, so it should meet this many.
 const ROWS_PER_COPY: i64 = 1024;
+/// A larger copy loses parts to the rows and the partial sums that pass through the same cache.
+const MOST_COPIED_BYTES: i64 = 256 << 10;
 /// Storing and loading partial sums costs as much as some tens of steps, so a part should have this many.
 const MIN_STEPS: i64 = 512;
 /// Chunks cost no parallelism, and so can be longer.
@@ -207,7 +209,8 @@ impl<'a> Sizes<'a> {
         if let Some(config) = self.resident() {
             return config;
         }
-        let (room, least_row_blocks) = (self.l2 / 2 / self.step_bytes, ceil_div(self.rows, ROWS_PER_COPY));
+        let room = (self.l2 / 2).min(MOST_COPIED_BYTES) / self.step_bytes;
+        let least_row_blocks = ceil_div(self.rows, ROWS_PER_COPY);
         let most_panels = (room / self.depth.min(CHUNK_STEPS)).max(1);
         let wanted = ceil_div(self.tasks.min(ENOUGH_TASKS), least_row_blocks);
         let column_blocks = ceil_div(self.panels, most_panels).max(wanted).min(self.panels);
