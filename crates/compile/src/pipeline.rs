@@ -46,7 +46,8 @@ pub fn pipeline<'a>(target: &'a Target, narrow: Option<DType>, choices: &'a Choi
         add("precision", Box::new(move |graph| lower(graph, narrow)));
     }
     add("blocks", Box::new(keep_blocks));
-    if target.gpu().is_some() {
+    if let Some(gpu) = target.gpu() {
+        add("heads", Box::new(move |graph| passes::spell_out_wide_heads(graph, gpu.is_cuda())));
         add("align", Box::new(align_channels));
     }
     add("sorts", Box::new(move |graph| expand_sorts(graph, target.gpu().is_some())));

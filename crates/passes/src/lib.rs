@@ -21,12 +21,14 @@ mod simplify;
 mod sort;
 #[cfg(test)]
 mod tests;
+mod wide_heads;
 
 pub use align::align_channels;
 pub use merge::{Family, Merge, families, merge_siblings};
 pub use precision::{lower_precision, lower_precision_around_residuals};
 pub use shard::shard;
 pub use sort::expand_sorts;
+pub use wide_heads::{WIDEST_HEADS, spell_out_wide_heads};
 
 use graph::Graph;
 use rewrite::rewrite;

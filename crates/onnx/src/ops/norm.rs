@@ -52,12 +52,13 @@ fn hardmax(g: &mut Builder, x: Value) -> Result<Value> {
 pub fn log_softmax(g: &mut Builder, x: Value) -> Result<Value> {
     let (last, dtype, wide) = ([g.rank(x) - 1], g.dtype(x), g.widen(x)?);
     let peak = g.reduce(Reduction::Max, wide, &last)?;
-    let [shifted, rest, peaks] = formulas(g, [wide, peak], |[x, peak]| {
+    let [gap, rest, peaks] = formulas(g, [wide, peak], |[x, peak]| {
+        // Each reader gets a difference of its own, since a shared one would be stored.
         let shifted = x - peak;
-        [shifted, shifted.exp().except(shifted.eq(0.0), 0.0), shifted.eq(0.0).cast(x.dtype())]
+        [peak - x, shifted.exp().except(shifted.eq(0.0), 0.0), x.eq(peak).cast(x.dtype())]
     })?;
-    let operands = [shifted, g.reduce(Reduction::Sum, rest, &last)?, g.reduce(Reduction::Sum, peaks, &last)?];
-    formula(g, operands, |[shifted, rest, peaks]| (shifted - (rest + (peaks - 1.0)).log1p()).cast(dtype))
+    let operands = [gap, g.reduce(Reduction::Sum, rest, &last)?, g.reduce(Reduction::Sum, peaks, &last)?];
+    formula(g, operands, |[gap, rest, peaks]| (0.0 - gap - (rest + (peaks - 1.0)).log1p()).cast(dtype))
 }
 
 /// The mean and the variance over `axes`.

@@ -15,6 +15,7 @@ pub use epilogue::Anchored;
 use graph::{Graph, Op, Value};
 use questions::{
     clamps_shared_value, expands, interpolates_raggedly, lies_in_rows, read_behind_views, reads_much, reads_other_row,
+    widens_halves,
 };
 use std::collections::HashMap;
 use tensor::Expr;
@@ -83,6 +84,8 @@ enum Reach {
         path: usize,
         depth: u32,
     },
+    /// Each element once along each of several paths.
+    Shared,
     /// Repeatedly, but only where a clamp would cost little.
     Clamping,
     /// Repeatedly, but only as the bytes that it is cast from.
@@ -97,6 +100,7 @@ impl Reach {
             (Self::Once { path, depth }, Self::Once { path: same, depth: other }) if path == same => {
                 Self::Once { path, depth: depth.max(other) }
             }
+            (Self::Once { .. } | Self::Shared, Self::Once { .. } | Self::Shared) => Self::Shared,
             (Self::Clamping, Self::Clamping | Self::Once { .. }) | (Self::Once { .. }, Self::Clamping) => {
                 Self::Clamping
             }
@@ -207,6 +211,7 @@ impl Fusion {
             let too_deep = matches!(reach[at], Reach::Once { depth, .. } if depth > MAX_DEPTH);
             let repeats = match reach[at] {
                 Reach::Clamping => !clamps_shared_value(graph, value, &users),
+                Reach::Shared => !widens_halves(graph, value),
                 other => other == Reach::Repeated,
             };
             let stored = demanded || too_deep || repeats && !in_epilogue[at];

@@ -2,7 +2,7 @@
 
 use crate::pattern::follow_views;
 use graph::{Binary, Coordinate, Graph, Op, Value};
-use tensor::{Expr, shape};
+use tensor::{DType, Expr, shape};
 
 /// Whether a view reads some element of its operand more than once.
 pub(super) fn expands(graph: &Graph, view: Value) -> bool {
@@ -37,6 +37,12 @@ pub(super) fn lies_in_rows(graph: &Graph, value: Value) -> bool {
     let Some(last) = index.last().and_then(Expr::as_var).cloned() else { return true };
     let (source, index) = follow_views(graph, value, index);
     shape::flatten(&index, graph.shape(source)).linear_in(&last).is_some_and(|(_, stride)| stride.is(1) || stride.is(0))
+}
+
+/// Whether the value only widens rows of 16-bit floats, which are quicker to read again than a wide copy is.
+pub(super) fn widens_halves(graph: &Graph, value: Value) -> bool {
+    let is_half = |x: Value| matches!(graph.dtype(x), DType::F16 | DType::BF16) && lies_in_rows(graph, x);
+    *graph.op(value) == Op::Cast && graph.dtype(value) == DType::F32 && is_half(graph.operands(value)[0])
 }
 
 /// Whether `reader` is a view of one position along an axis, and the scatter writes only to another.

@@ -33,7 +33,15 @@ pub fn banded_attention(d: &mut Draft) -> Result<()> {
 
 /// Attention as transformers have it: the heads of all three operands lie side by side in one tensor.
 pub fn heads(d: &mut Draft) -> Result<()> {
-    let (float, depth) = (d.float, d.pick(&[16, 32, 40, 64, 64, 80, 128]));
+    heads_of(d, &[16, 32, 40, 64, 64, 80, 128])
+}
+
+pub fn wide_heads(d: &mut Draft) -> Result<()> {
+    heads_of(d, &[160, 256, 264, 512])
+}
+
+fn heads_of(d: &mut Draft, depths: &[i64]) -> Result<()> {
+    let (float, depth) = (d.float, d.pick(depths));
     let most = (d.work / (8 * depth)).isqrt().min(400);
     let (heads, length) = (Expr::from(d.rng.i64(1..4)), d.size_between(most / 8, most));
     let all = d.input(float, &[3.into(), length.clone(), heads, depth.into()], Fill::Within(1.0));

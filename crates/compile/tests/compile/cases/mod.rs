@@ -47,6 +47,7 @@ families! {
     BANDED_ATTENTION attention::banded_attention,
     CONV_LAYER windows::conv_layer,
     HEADS attention::heads,
+    WIDE_HEADS attention::wide_heads,
     WIDE_CONV windows::wide_conv,
     QUANTISED quantised::quantised,
     QUANTISED_NETWORK quantised::quantised_network,

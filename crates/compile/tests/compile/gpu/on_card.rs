@@ -35,6 +35,7 @@ const SUITES: &[(Family, u64, u64)] = &[
     (Family::MATMUL, 15, 1),
     (Family::CONV, 15, 1),
     (Family::ATTENTION, 10, 1),
+    (Family::WIDE_HEADS, 6, 1),
     (Family::DEPTHWISE, 5, 1),
     (Family::POOL, 5, 1),
     (Family::SOFTMAX, 5, 1),

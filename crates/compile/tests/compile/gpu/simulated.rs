@@ -56,6 +56,7 @@ suites! {
     pool POOL 15 x 2,
     attention ATTENTION 30 x 2,
     heads HEADS 10 x 4 "fma_",
+    wide_heads WIDE_HEADS 10 x 1 "softmax" "attention",
     softmax SOFTMAX 15 x 1,
     normalize NORMALIZE 15 x 1,
     image_norm IMAGE_NORM 4 x 1 "sum",

@@ -18,11 +18,10 @@ use config::Config;
 use graph::{Attention, Graph, Mask, Op, Value};
 use hardware::Gpu;
 use kernel::{Builder, Val};
+use passes::WIDEST_HEADS;
 use std::fmt;
 use tensor::{DType, Expr, Result, shape};
 
-/// The widest head whose sums fit the registers of a tensor core's warp.
-const MAX_WIDTH: i64 = 128;
 /// Fewer queries would leave most of a matrix instruction, or of a tile, idle.
 const LEAST_QUERIES: i64 = 5;
 
@@ -47,10 +46,10 @@ pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value) -> Result<Vec<Genera
     if graph.shape(anchor)[graph.rank(anchor) - 2].usual() < LEAST_QUERIES {
         return scalar::generate(job, gpu, anchor, &|| Summary::of_attention(graph, anchor));
     }
-    if gpu.is_cuda() && matches!(dtype, DType::F16 | DType::BF16) && has_heads_of(graph, anchor, 8, MAX_WIDTH) {
+    if gpu.is_cuda() && matches!(dtype, DType::F16 | DType::BF16) && has_heads_of(graph, anchor, 8, WIDEST_HEADS[0]) {
         return Ok(vec![kernel(job, gpu, |device| on_tensor_cores(&Problem::new(device, anchor)))?]);
     }
-    if dtype.computed_as() != DType::F32 || !has_heads_of(graph, anchor, tiled::STEP as i64, tiled::MAX_WIDTH) {
+    if dtype.computed_as() != DType::F32 || !has_heads_of(graph, anchor, tiled::STEP as i64, WIDEST_HEADS[1]) {
         return scalar::generate(job, gpu, anchor, &|| Summary::of_attention(graph, anchor));
     }
     let (method, title, flops) = Device::inspect(job, gpu, |device| {

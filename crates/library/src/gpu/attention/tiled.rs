@@ -15,7 +15,6 @@ use tensor::{DType, Expr, shape};
 
 /// The elements of one load, and of one step along a product's depth.
 pub(super) const STEP: usize = 4;
-pub(super) const MAX_WIDTH: i64 = 256;
 const MOST_REGISTERS: usize = 250;
 
 #[derive(Clone, Copy)]
