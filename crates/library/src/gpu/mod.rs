@@ -31,9 +31,6 @@ use tensor::{DType, Error, Expr, Result, shape};
 
 /// A convolution whose groups have fewer channels would leave nearly all of a tile unused.
 const NARROWEST_PRODUCT: usize = 8;
-/// Small blocks that start early take whatever room is free, and can pile up on a few multiprocessors. Without tensor
-/// cores, a product of this many cycles loses more by that than it gains.
-const WORTH_A_LATE_START: f64 = 9000.0;
 
 pub(crate) fn generate(job: &Job, gpu: &Gpu) -> Result<Vec<Generated>> {
     let Some(anchor) = job.anchored().map(|anchored| anchored.anchor) else {

@@ -11,7 +11,7 @@ mod specialised;
 mod tiled;
 
 use super::maps::Mapping;
-use super::{Device, WORTH_A_LATE_START, kernel};
+use super::{Device, kernel};
 use crate::band::Band;
 use crate::fused::{Generated, Job, Site, Summary};
 use config::Config;
@@ -61,12 +61,12 @@ pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value) -> Result<Vec<Genera
     });
     let summary = || Summary { title: format!("{title} {method}"), flops: flops.clone() };
     let Plain::Tiled(config) = method else { return scalar::generate(job, gpu, anchor, &summary) };
-    let cycles = Device::inspect(job, gpu, |device| config.cycles(&Problem::new(device, anchor)));
     let tiled = kernel(job, gpu, |device| {
         tiled::generate(&Problem::new(device, anchor), config);
         Ok(summary())
     })?;
-    Ok(vec![Generated { starts_late: cycles > Some(WORTH_A_LATE_START), ..tiled }])
+    // Blocks that started early would pile up on a few multiprocessors, and there are no weights to fetch meanwhile.
+    Ok(vec![Generated { starts_late: true, ..tiled }])
 }
 
 /// Whether the keys and the values have fixed sizes, which are multiples of `step`.

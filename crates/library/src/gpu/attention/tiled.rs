@@ -102,7 +102,7 @@ impl Config {
     }
 
     /// Fitted to the times of 22 problems on an H200.
-    pub fn cycles(&self, problem: &Problem) -> Option<f64> {
+    fn cycles(&self, problem: &Problem) -> Option<f64> {
         let (gpu, [depth, width], resident) = (problem.device.gpu, problem.widths, self.resident(problem)?);
         let (Self { rows, keys, .. }, (vectors, lanes), span) = (*self, self.columns(width), self.span());
         let loads = (rows + keys) * depth / STEP + (rows + STEP * vectors) * span / STEP;

@@ -19,6 +19,9 @@ const BARRIER: f64 = 126.0;
 /// How many times slower than the hardware's rate warps and threads multiply.
 const WARP_SLOWNESS: f64 = 2.14;
 const THREAD_SLOWNESS: f64 = 1.27;
+/// How much slower still threads with more than 64 sums are: as a scheduler's only warp, and where a depth is split.
+const LONE_SLOWNESS: f64 = 1.5;
+const SPLIT_SLOWNESS: f64 = 1.15;
 /// The cycles of a warp's 16-byte read from shared memory.
 const SHARED_READ: f64 = 2.5;
 /// Instructions for each step of a warp, and for each copy of the left operand and of weights.
@@ -188,7 +191,13 @@ impl Estimate<'_> {
             }
             Method::Threads => {
                 let reads = self.warps * (warp_rows / 8.0 + warp_columns / 4.0) * line / 16.0;
-                [rows * columns * depth / self.gpu.scalar_rate as f64 * THREAD_SLOWNESS * idleness, reads * SHARED_READ]
+                let slowness = THREAD_SLOWNESS
+                    * match warp_rows * warp_columns > 64.0 * Gpu::WARP as f64 {
+                        true if self.warps * self.together < 8.0 => LONE_SLOWNESS,
+                        true if config.split > 1 => SPLIT_SLOWNESS,
+                        _ => 1.0,
+                    };
+                [rows * columns * depth / self.gpu.scalar_rate as f64 * slowness * idleness, reads * SHARED_READ]
             }
         };
         let copies = |height: f64, Operand { access, .. }: &Operand| {

@@ -17,7 +17,7 @@ mod specialised;
 mod stream;
 mod threads;
 
-use super::{Device, WORTH_A_LATE_START, kernel};
+use super::{Device, kernel};
 use crate::fused::{Generated, Job, Placement, Site, Summary};
 use crate::maths::convert;
 use config::{Config, Method};
@@ -31,6 +31,9 @@ use tensor::{DType, Expr, Result, shape};
 
 /// With as many columns, this many rows keep a whole device busy.
 const GROUPED_ROWS: usize = 2048;
+/// Small blocks that start early take whatever room is free, and can pile up on a few multiprocessors. Without tensor
+/// cores, a product of this many cycles loses more by that than it gains.
+const WORTH_A_LATE_START: f64 = 9000.0;
 
 pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value) -> Result<Vec<Generated>> {
     let given = Problem::new(&Site::new(job), gpu, anchor);
