@@ -63,7 +63,7 @@ fn edges(node: &Node, g: &mut Builder, numbers: Value) -> Result<[Value; 4]> {
     })
 }
 
-/// Whether two boxes overlap by too much. Each is its edges, then the greatest share of their union that they may have in common.
+/// Whether two boxes overlap by too much. Each is its four edges, and the limit on intersection over union.
 fn overlaps(dtype: DType) -> Result<Graph> {
     Graph::function(&[dtype; 10], |g, pair| {
         let operands = std::array::from_fn(|at| pair[at]);

@@ -37,7 +37,7 @@ impl fmt::Display for Config {
 
 /// Rows that lie an odd number of loads apart share no banks.
 fn pitch(length: usize) -> usize {
-    (length / STEP | 1) * STEP
+    ((length / STEP) | 1) * STEP
 }
 
 impl Config {
