@@ -116,7 +116,7 @@ test("stages that overlap on a GPU have frames", async () => {
 
 test("an engine with a loop shows what it keeps", async () => {
   const engine = join(FOLDER, "a.engine");
-  tilewright("build", join(ROOT, "crates/cli/tests/cases/models/nms_variable_count/model.onnx"), "-o", engine, "--target", "webgpu", "--arch", "wgsl");
+  tilewright("build", join(ROOT, "crates/cli/tests/cases/values/growing_sequence/model.onnx"), "-o", engine, "--target", "webgpu", "--arch", "wgsl");
   await open(engine);
   await click(".box:has-text('loop')");
   assert.match(await details(), /in a loop[^]+Inspect its ONNX file/);
