@@ -195,8 +195,40 @@ impl<'a> Evaluator<'a> {
         if uniform && site.k.is_gpu() {
             return self.load_or(operands[0], inner, &inside, &self.load(operands[1], &[]));
         }
-        let outside = || if uniform { self.branch().load(operands[1], &[]) } else { self.one_by_one(value, index) };
+        let outside = || match uniform {
+            true => self.branch().load(operands[1], &[]),
+            false => self.at_edge(value, inner).unwrap_or_else(|| self.one_by_one(value, index)),
+        };
         site.k.choose(inside, || self.branch().load(operands[0], inner), outside)
+    }
+
+    /// A CPU's vector that lies partly in padding: the nearest whole vector, shifted by way of memory. `None` unless the
+    /// lanes go along one axis, which is long enough for that.
+    fn at_edge(&self, pad: Value, inner: &[Expr]) -> Option<Val> {
+        let (graph, k, count) = (self.site.graph, &self.site.k, self.lanes.count);
+        let (&[x, fill], dtype) = (graph.operands(pad), graph.dtype(pad).computed_as()) else { return None };
+        let sizes = graph.shape(x);
+        let [axis] = (0..inner.len()).filter(|&axis| self.lanes.vary(&inner[axis])).collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let first = self.lanes.consecutive(&inner[axis])?;
+        if k.is_gpu()
+            || dtype == DType::Bool
+            || self.lanes.active.is_some()
+            || !Expr::from(count).never_exceeds(&sizes[axis])
+        {
+            return None;
+        }
+        let start = k.index_of(Val::index(first.at_least(0).at_most(&sizes[axis] - count)), 0, &sizes[axis] - count);
+        let mut nearest = inner.to_vec();
+        nearest[axis] = &start + &self.lanes.var;
+        let others = (0..inner.len()).filter(|&other| other != axis);
+        let has_row =
+            others.fold(Val::boolean(true), |all, other| all & Val::index_within(&inner[other], &sizes[other]));
+        let (fill, line) = (self.branch().load(fill, &[]).splat(count), k.private(dtype, 3 * count));
+        let elements = k.choose(has_row, || self.branch().load(x, &nearest).splat(count), || fill.clone());
+        [fill.clone(), elements, fill].into_iter().enumerate().for_each(|(at, part)| k.store(line, at * count, part));
+        Some(k.keep(k.load(line, (first - start + count).at_least(0).at_most(2 * count), count)))
     }
 
     /// Bisects the parts.
