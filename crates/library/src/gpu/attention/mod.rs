@@ -43,13 +43,12 @@ impl fmt::Display for Plain {
 
 pub(super) fn generate(job: &Job, gpu: &Gpu, anchor: Value) -> Result<Vec<Generated>> {
     let (graph, dtype) = (job.graph, job.graph.dtype(anchor));
-    if graph.shape(anchor)[graph.rank(anchor) - 2].usual() < LEAST_QUERIES {
-        return scalar::generate(job, gpu, anchor, &|| Summary::of_attention(graph, anchor));
-    }
-    if gpu.is_cuda() && matches!(dtype, DType::F16 | DType::BF16) && has_heads_of(graph, anchor, 8, WIDEST_HEADS[0]) {
+    let has_queries = graph.shape(anchor)[graph.rank(anchor) - 2].usual() >= LEAST_QUERIES;
+    let suits = |step, widest| has_queries && has_heads_of(graph, anchor, step, widest);
+    if gpu.is_cuda() && matches!(dtype, DType::F16 | DType::BF16) && suits(8, WIDEST_HEADS[0]) {
         return Ok(vec![kernel(job, gpu, |device| on_tensor_cores(&Problem::new(device, anchor)))?]);
     }
-    if dtype.computed_as() != DType::F32 || !has_heads_of(graph, anchor, tiled::STEP as i64, WIDEST_HEADS[1]) {
+    if dtype.computed_as() != DType::F32 || !suits(tiled::STEP as i64, WIDEST_HEADS[1]) {
         return scalar::generate(job, gpu, anchor, &|| Summary::of_attention(graph, anchor));
     }
     let (method, title, flops) = Device::inspect(job, gpu, |device| {
